@@ -1,0 +1,60 @@
+"""Move a checkpoint's trained rows to a new vocabulary, exactly and within a memory budget."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from warmstart._errors import WarmstartError
+
+if TYPE_CHECKING:
+    from warmstart._client import Client
+    from warmstart._job import Job
+    from warmstart._library.align import align
+    from warmstart._library.checkpoint import open_checkpoint
+    from warmstart._library.load import load
+    from warmstart._library.matrix import load_and_remap_matrix
+    from warmstart._library.remap import remap
+    from warmstart._library.vocab_remapping import generate_vocab_remapping
+    from warmstart._report import Report
+    from warmstart._run import run
+
+__version__ = "0.1.0"
+__all__ = [
+    "Client",
+    "Job",
+    "Report",
+    "WarmstartError",
+    "align",
+    "generate_vocab_remapping",
+    "load",
+    "load_and_remap_matrix",
+    "open_checkpoint",
+    "remap",
+    "run",
+]
+
+# Imported on first use, so that `warmstart --help` loads neither numpy nor pydantic.
+_MODULES = {
+    "Client": "_client",
+    "Job": "_job",
+    "Report": "_report",
+    "align": "_library.align",
+    "generate_vocab_remapping": "_library.vocab_remapping",
+    "load": "_library.load",
+    "load_and_remap_matrix": "_library.matrix",
+    "open_checkpoint": "_library.checkpoint",
+    "remap": "_library.remap",
+    "run": "_run",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "rnn":
+            return importlib.import_module("warmstart.rnn")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'warmstart' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"warmstart.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "rnn"]

@@ -1,0 +1,1 @@
+"""Which tensors follow which vocabulary, and under which names: slots, graphs, presets."""

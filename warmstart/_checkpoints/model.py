@@ -1,0 +1,79 @@
+"""What every checkpoint format gives and is given.
+
+A format is a module with `recognises` and `read`, and with `lay_out` if it can be written.
+It imports heavy libraries only once it has recognised its own files.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from warmstart._layout import Layout, OutputTensor
+from warmstart._protocols import FileInfo, Storage
+from warmstart._tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What is at the path that the user gave."""
+
+    storage: Storage
+    url: str
+    file: FileInfo | None
+    """None for a folder, or for a prefix that is no file itself."""
+    head: bytes
+    """The file's first 4 KiB."""
+    is_folder: bool
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor that its format knows to be optimizer state."""
+
+    variable: str | None = None
+    """The tensor that it belongs to, if the checkpoint says."""
+    role: str | None = None
+    """The optimizer's word for it, such as `exp_avg` or `accumulator`."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    url: str
+    format: str
+    """The format's name in the registry."""
+    tensors: Mapping[str, Tensor]
+    inputs: Sequence[str]
+    """The files that it consists of, or the folder if it is all of one."""
+    extras: object = None
+    """Metadata, pickle tree or object graph. Only the format's own `lay_out` looks inside."""
+    losses: Sequence[str] = ()
+    """What another format could not keep, as noun phrases such as "the object graph"."""
+    bookkeeping: frozenset[str] = frozenset()
+    """Tensors that only this format uses. `include` cannot drop them; a change of format does."""
+    slots: Mapping[str, Slot] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Friendlier names that `inspect` shows beside some tensors."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class OutputRequest:
+    storage: Storage
+    url: str
+    tensors: Sequence[OutputTensor]
+    """A source tensor that none of them names was left out by the job."""
+    source: Checkpoint
+    """Of any format. Its `extras` carry over only within the format."""
+    max_chunk_bytes: int
+    """The largest chunk that the budget can hold, for a format that writes chunk files."""
+
+
+class Format(Protocol):
+    def recognises(self, probe: Probe) -> bool:
+        """Decide quickly, by content. Claim a damaged file too, so that `read` can explain it."""
+
+    def read(self, probe: Probe) -> Checkpoint:
+        """Read the index, and check it against the files' sizes."""
+
+    def lay_out(self, request: OutputRequest) -> Layout:
+        """Declare the output, or raise `OutputFormatError` naming a format that can hold it."""

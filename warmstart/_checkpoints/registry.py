@@ -1,0 +1,61 @@
+"""The list of formats, and which of them a path has or should get."""
+
+import importlib
+from typing import cast
+
+from warmstart._checkpoints.model import Checkpoint, Format, Probe
+from warmstart._errors import MissingFileError, UnknownFormatError
+from warmstart._protocols import Storage
+from warmstart._sizes import KIB
+from warmstart._storage.reading import read_bytes
+
+# Name -> module, in the order in which they are asked. Those with the weakest marks come last.
+FORMATS = {
+    "npy": "npy",
+    "safetensors": "safetensors",
+    "keras": "keras",
+    "torch": "torch",
+    "tf": "tf",
+    "dcp": "dcp",
+    "orbax": "orbax",
+    "zarr": "zarr",
+    "word2vec": "word2vec",
+}
+_BY_SUFFIX = {
+    ".zarr": "zarr",
+    ".safetensors": "safetensors",
+    ".npy": "npy",
+    ".pt": "torch",
+    ".pth": "torch",
+}
+
+
+def format_named(name: str) -> Format:
+    return cast(Format, importlib.import_module(f"warmstart._checkpoints.{FORMATS[name]}"))
+
+
+def read_checkpoint(storage: Storage, url: str) -> Checkpoint:
+    """Open the checkpoint at `url`, whatever its name says."""
+    file = storage.find(url)
+    head = read_bytes(storage, file, 0, 4 * KIB) if file else b""
+    probe = Probe(storage, url, file, head, file is None and storage.is_folder(url))
+    for name in FORMATS:
+        try:
+            candidate = format_named(name)
+        except ModuleNotFoundError:  # TEMPORARY
+            continue
+        if candidate.recognises(probe):
+            return candidate.read(probe)
+    if file is None and not probe.is_folder:
+        raise MissingFileError(f"The checkpoint {url} does not exist. Check the path.")
+    found = "is empty" if file and not head else "is not a checkpoint of a known format"
+    raise UnknownFormatError(
+        f"{url} {found}. Name a whole zarr, safetensors, npy, PyTorch, TensorFlow, Keras or "
+        "word2vec checkpoint; if it should be one, it was cut short or damaged."
+    )
+
+
+def output_format(url: str, stated: str | None, source: Checkpoint) -> str:
+    """The format that the job states, else the one that the suffix implies, else the source's."""
+    implied = (name for suffix, name in _BY_SUFFIX.items() if url.lower().endswith(suffix))
+    return stated or next(implied, source.format)

@@ -1,0 +1,188 @@
+"""Tensors whose values lie uncompressed in a file, at any strides and in either byte order."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from warmstart import _crc
+from warmstart._boxes import Box, Shape
+from warmstart._errors import CorruptCheckpointError
+from warmstart._protocols import FileInfo, Storage
+from warmstart._sizes import KIB
+from warmstart._storage.reading import read_pieces, read_span
+from warmstart._tensor import MERGE_GAP_BYTES, WINDOW_BYTES, Array, Ids, Tensor, bytes_of
+
+MAX_RANK = 32
+_SMALLEST_NOTED_READ = 16 * KIB
+
+
+def row_major_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+def _extent(shape: Shape, strides: Sequence[int], itemsize: int) -> int:
+    if 0 in shape:
+        return 0
+    return itemsize + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+
+
+def _is_row_major(shape: Shape, strides: Sequence[int], itemsize: int) -> bool:
+    expected = row_major_strides(shape, itemsize)
+    return all(size == 1 or a == b for size, a, b in zip(shape, strides, expected, strict=True))
+
+
+class CheckedRange:
+    """A format's checksum over a range of a file, gathered from reads that happen anyway."""
+
+    def __init__(
+        self, offset: int, size: int, algorithm: _crc.Algorithm, expected: int, label: str
+    ) -> None:
+        self._stated = (offset, size, algorithm, expected, label)
+        self._seen: dict[int, tuple[int, int]] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckedRange, self._stated
+
+    def note(self, offset: int, data: memoryview) -> None:
+        """Record bytes that were read. Small reads are cheaper to repeat than to remember."""
+        _, size, algorithm, _, _ = self._stated
+        if len(data) >= min(size, _SMALLEST_NOTED_READ) and offset not in self._seen:
+            self._seen[offset] = (len(data), _crc.checksum(algorithm, data))
+
+    def confirm(self, storage: Storage, file: FileInfo) -> None:
+        first, size, algorithm, expected, label = self._stated
+        with self._lock:
+            position, found = first, 0
+            for start, (length, crc) in [
+                *sorted(self._seen.copy().items()),
+                (first + size, (0, 0)),
+            ]:
+                if start >= position:
+                    for piece in read_pieces(storage, file, position, start):
+                        found = _crc.checksum(algorithm, piece, found)
+                    found = _crc.join(algorithm, found, crc, length)
+                    position = start + length
+            self._seen = {first: (size, found)} if size else {}
+        if found != expected:
+            raise CorruptCheckpointError(
+                f"{label} in {file.url} does not match its checksum, so the file is damaged. "
+                "Copy or save the checkpoint again."
+            )
+
+
+class StoredTensor(Tensor):
+    """`dtype` is as stored, byte order included. `offset` and `strides` are in bytes."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        file: FileInfo,
+        name: str,
+        offset: int,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        *,
+        strides: Shape | None = None,
+        checked: CheckedRange | None = None,
+        alias_of: str | None = None,
+    ) -> None:
+        if (
+            len(shape) > MAX_RANK
+            or len(shape) != len(shape if strides is None else strides)
+            or min(offset, 0, *shape, *(strides or ())) < 0
+            or math.prod(size or 1 for size in shape) * dtype.itemsize >= 1 << 62
+        ):
+            raise CorruptCheckpointError(
+                f"Tensor {name!r} in {file.url} has an impossible shape or position, so the file "
+                "is damaged. Copy or save the checkpoint again."
+            )
+        self.shape = shape
+        self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        self.alias_of = alias_of
+        self._storage, self._file, self._offset, self._checked = storage, file, offset, checked
+        self._stored_dtype = dtype
+        self._strides = row_major_strides(shape, dtype.itemsize) if strides is None else strides
+        end = offset + _extent(shape, self._strides, dtype.itemsize)
+        if end > file.size:
+            raise CorruptCheckpointError(
+                f"Tensor {name!r} ends at byte {end:,}, but {file.url} has only {file.size:,} "
+                "bytes, so the file is truncated. Copy or save the checkpoint again."
+            )
+
+    def locate(self) -> tuple[FileInfo, int] | None:
+        plain = _is_row_major(self.shape, self._strides, self.dtype.itemsize)
+        return (self._file, self._offset) if plain and self._stored_dtype.isnative else None
+
+    def confirm(self) -> None:
+        if self._checked:
+            self._checked.confirm(self._storage, self._file)
+
+    def read_into(self, box: Box, out: Array) -> None:
+        start = sum(part.start * step for part, step in zip(box, self._strides, strict=True))
+        self._read_strided(self._offset + start, out)
+        if not self._stored_dtype.isnative:
+            out.byteswap(inplace=True)
+
+    def take_into(self, ids: Ids, out: Array, max_rows: int) -> None:
+        if self.locate() is None:
+            super().take_into(ids, out, max_rows)
+            return
+        # Many spans go into one call, which an object store serves side by side.
+        window = self._window_rows(max_rows)
+        opens = np.r_[True, (np.diff(ids) > self._gap_rows()) | (np.diff(ids // window) > 0)]
+        firsts = np.r_[np.flatnonzero(opens), len(ids)]
+        starts = ids[firsts[:-1]]
+        counts = ids[firsts[1:] - 1] + 1 - starts
+        ends = np.cumsum(counts)
+        rows = np.empty((min(window, int(ends[-1])), *self.shape[1:]), self.dtype)
+        span = 0
+        while span < len(starts):
+            before = ends[span] - counts[span]
+            stop = int(np.searchsorted(ends, before + window, side="right"))
+            batch = slice(span, stop)
+            spans = np.stack([starts[batch], counts[batch]], axis=1) * self.row_bytes
+            spans[:, 0] += self._offset
+            self._storage.read_into(self._file, spans, bytes_of(rows[: ends[stop - 1] - before]))
+            wanted = slice(firsts[span], firsts[stop])
+            shifts = ends[batch] - counts[batch] - before - starts[batch]
+            places = ids[wanted] + np.repeat(shifts, np.diff(firsts[span : stop + 1]))
+            np.take(rows, places, axis=0, out=out[wanted], mode="clip")
+            span = stop
+
+    def _read_strided(self, offset: int, out: Array) -> None:
+        itemsize = self.dtype.itemsize
+        if out.flags.c_contiguous and _is_row_major(out.shape, self._strides, itemsize):
+            self._read_span(offset, bytes_of(out))
+            return
+        axis = max(range(out.ndim), key=lambda a: (out.shape[a] > 1, self._strides[a]))
+        count, stride = out.shape[axis], self._strides[axis]
+        inner = _extent(out.shape, self._strides, itemsize) - (count - 1) * stride
+        if inner > WINDOW_BYTES:
+            for index in range(count):
+                part = out[(*[slice(None)] * axis, slice(index, index + 1))]
+                self._read_strided(offset + index * stride, part)
+            return
+        # Skipping a gap pays unless it is small, both in bytes and beside what is wanted.
+        merged = stride - inner <= min(MERGE_GAP_BYTES, max(inner, 4 * KIB))
+        pitch = stride if merged else inner
+        step = 1 + (WINDOW_BYTES - inner) // max(1, pitch)
+        strides = (*self._strides[:axis], pitch, *self._strides[axis + 1 :])
+        for first in range(0, count, step):
+            part = out[(*[slice(None)] * axis, slice(first, first + step))]
+            window = np.empty((part.shape[axis] - 1) * pitch + inner, np.uint8)
+            if merged:
+                self._read_span(offset + first * stride, window.data)
+            else:
+                starts = offset + np.arange(first, first + part.shape[axis]) * stride
+                spans = np.stack([starts, np.full_like(starts, inner)], axis=1)
+                self._storage.read_into(self._file, spans, window.data)
+            part[...] = np.ndarray(part.shape, self.dtype, window, strides=strides)
+
+    def _read_span(self, offset: int, out: memoryview) -> None:
+        read_span(self._storage, self._file, offset, out)
+        if self._checked:
+            self._checked.note(offset, out)

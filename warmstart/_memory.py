@@ -1,0 +1,75 @@
+"""The memory budget, held against what the process really uses."""
+
+import ctypes
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+
+from warmstart._errors import BudgetError
+from warmstart._sizes import MIB, format_budget, format_size
+
+RESERVE = 6 * MIB
+"""Kept back for what no plan counts: code paged in later, thread stacks, small objects."""
+
+_libc = ctypes.CDLL(None)
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def release_freed_memory() -> None:
+    """Hand freed heap pages back to the system: glibc keeps them, and they count as RSS."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+
+
+def _high_water_mark() -> int:
+    if sys.platform == "linux":
+        # ru_maxrss would report the parent's peak in a freshly started child.
+        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class Budget:
+    """`max_memory` for one job: of the whole process, or of its growth in a library call."""
+
+    def __init__(self, limit: int, *, whole_process: bool) -> None:
+        self.limit = limit
+        release_freed_memory()
+        self._seen = resident_memory()
+        self._baseline = 0 if whole_process else self._seen
+        self._earlier_mark = _high_water_mark()
+
+    def used(self) -> int:
+        """What is held now, once freed memory has been released."""
+        self.sample()
+        release_freed_memory()
+        return max(0, resident_memory() - self._baseline)
+
+    def available(self) -> int:
+        """What may still be allocated. Negative if the budget is already spent."""
+        return self.limit - self.used() - RESERVE
+
+    def require(self, size: int, purpose: str) -> int:
+        """Return what is available, or refuse if that is less than `size`."""
+        available = self.available()
+        if available < size:
+            # The next run starts a little differently, so the advice has room to spare.
+            needed = self.limit - available + size + size // 16 + 2 * RESERVE
+            raise BudgetError(
+                f"max_memory is {format_size(self.limit)}, too little {purpose}. "
+                f"Set max_memory to at least {format_budget(needed)}."
+            )
+        return available
+
+    def sample(self) -> None:
+        self._seen = max(self._seen, resident_memory())
+
+    def peak(self) -> int:
+        """The most held since the job began. Sampled, if the process once held more."""
+        self.sample()
+        mark = _high_water_mark()
+        return max(self._seen, mark if mark > self._earlier_mark else 0) - self._baseline

@@ -1,0 +1,1 @@
+"""Where bytes live: ranges to read and transactions to write, on disk or in an object store."""

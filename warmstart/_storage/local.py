@@ -1,0 +1,111 @@
+"""Files on a local or mounted disk."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+
+from warmstart._errors import InputChangedError, NoSpaceError, StorageError
+from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
+from warmstart._sizes import format_size
+from warmstart._storage.descriptors import explained, read_at
+from warmstart._tensor import Ids
+
+
+def nearest_folder(path: str) -> str:
+    """The closest ancestor of `path` that exists."""
+    folder = os.path.dirname(path)
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _describe(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns), str(status.st_ino))
+
+
+def _changed(file: FileInfo) -> InputChangedError:
+    return InputChangedError(
+        f"{file.url} changed while the job was reading it. "
+        "Run the job again once nothing is writing to it."
+    )
+
+
+class LocalStorage:
+    def find(self, url: str) -> FileInfo | None:
+        with explained("read", url):
+            try:
+                status = os.stat(url)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+        if stat.S_ISDIR(status.st_mode):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            raise StorageError(f"{url} is a pipe or a device. Save it to a file first.")
+        return _describe(url, status)
+
+    def is_folder(self, url: str) -> bool:
+        return os.path.isdir(url)
+
+    def list(self, folder: str, *, recursive: bool = True) -> Iterator[FileInfo]:
+        pending = [folder] if os.path.isdir(folder) else []
+        followed = {os.path.realpath(folder)}
+        while pending:
+            path = pending.pop()
+            with explained("list", path), os.scandir(path) as entries:
+                for entry in entries:
+                    if entry.is_file():
+                        try:
+                            yield _describe(entry.path, entry.stat())
+                        except FileNotFoundError:
+                            continue  # Another job's lock file, gone since the listing.
+                    elif recursive and entry.is_dir():
+                        target = os.path.realpath(entry.path)
+                        if not (entry.is_symlink() and target in followed):
+                            followed.add(target)
+                            pending.append(entry.path)
+
+    def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
+        with explained("read", file.url):
+            try:
+                descriptor = os.open(file.url, os.O_RDONLY | os.O_NONBLOCK)
+            except FileNotFoundError:
+                raise _changed(file) from None
+            try:
+                position = 0
+                for offset, size in spans.tolist():
+                    read_at(descriptor, offset, out[position : position + size])
+                    position += size
+            finally:
+                # Afterwards, so that a change during the read is seen, and explains a short one.
+                now = _describe(file.url, os.fstat(descriptor))
+                os.close(descriptor)
+                if now != file or now.identity != file.identity:
+                    raise _changed(file)
+
+    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
+        for url in destinations.urls:
+            folder = nearest_folder(url)
+            if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
+                raise StorageError(
+                    f"Cannot write {url}: {folder} is not a folder that this user may write to. "
+                    "Choose another place."
+                )
+        free = shutil.disk_usage(folder).free
+        if size > free:
+            raise NoSpaceError(
+                f"The output needs {format_size(size)}, but {folder} has {format_size(free)} free. "
+                "Free some space, or write to another disk."
+            )
+
+    def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
+        from warmstart._storage.local_publish import recover
+
+        recover(destinations, dead_attempt)
+
+    def begin(
+        self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
+    ) -> Transaction:
+        from warmstart._storage.local_transaction import LocalTransaction
+
+        return LocalTransaction(destinations, attempt, overwrite, monitor)
