@@ -1,0 +1,140 @@
+"""NumPy's .npy: one array behind a short header."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from warmstart._boxes import Shape
+from warmstart._checkpoints.dtypes import NUMPY_TYPES
+from warmstart._checkpoints.model import Checkpoint, OutputRequest, Probe
+from warmstart._checkpoints.refusals import check_dtypes, damaged, first_few
+from warmstart._checkpoints.stored import StoredTensor, row_major_strides
+from warmstart._errors import OutputFormatError, UnsupportedError
+from warmstart._layout import Layout, PackedFile, TensorBytes
+from warmstart._protocols import FileInfo, Storage
+from warmstart._storage.reading import read_bytes
+
+MAGIC = b"\x93NUMPY"
+_MAX_HEADER_BYTES = 10_012  # numpy's own limit, and the bytes ahead of the text.
+_AS_SAFETENSORS = "Save the array as safetensors or zarr, which record its type."
+
+
+@dataclass(frozen=True)
+class Header:
+    shape: Shape
+    dtype: np.dtype[Any]
+    """As stored: of any kind, and in either byte order."""
+    fortran_order: bool
+    offset: int
+    """Where the values begin."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_header(storage: Storage, file: FileInfo) -> Header:
+    """Parse the header, and check that the file holds all that it promises. Refuses pickles."""
+    head = read_bytes(storage, file, 0, _MAX_HEADER_BYTES)
+    stream = io.BytesIO(head)
+    try:
+        major, _ = npy_format.read_magic(stream)
+        parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, fortran_order, dtype = parse(stream)
+    except Exception as error:  # numpy lets the errors of Python's own parser through.
+        if b"'<f1'" in head:
+            raise UnsupportedError(
+                f"{file.url} holds float8 values, which numpy writes but cannot read back. "
+                + _AS_SAFETENSORS
+            ) from error
+        raise damaged(file.url, "it has no readable npy header") from error
+    if major not in (1, 2, 3) or min(shape, default=0) < 0:
+        raise damaged(file.url, "its npy header has an impossible version or shape")
+    if dtype.hasobject:
+        raise UnsupportedError(
+            f"{file.url} holds pickled Python objects, which could run code when loaded. "
+            "Give the array a plain type with `astype`, and save it again."
+        )
+    header = Header(tuple(map(int, shape)), dtype, fortran_order, stream.tell())
+    if header.end > file.size:
+        raise damaged(
+            file.url, f"it is truncated to {file.size:,} bytes, and its array needs {header.end:,}"
+        )
+    return header
+
+
+def header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    """The header that `numpy.save` puts ahead of row-major, little-endian values."""
+    stream = io.BytesIO()
+    npy_format.write_array_header_1_0(
+        stream,
+        {
+            "descr": dtype.newbyteorder("<").str,
+            "fortran_order": False,
+            "shape": tuple(map(int, shape)),
+        },
+    )
+    return stream.getvalue()
+
+
+def _is_npz(head: bytes) -> bool:
+    first_name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    return head.startswith(b"PK\x03\x04") and first_name.endswith(b".npy")
+
+
+def recognises(probe: Probe) -> bool:
+    return probe.head.startswith(MAGIC) or _is_npz(probe.head)
+
+
+def read(probe: Probe) -> Checkpoint:
+    assert probe.file is not None
+    if _is_npz(probe.head):
+        raise UnsupportedError(
+            f"{probe.url} is an npz archive, which is not read. Unzip it and name one of its "
+            "npy files, or save the arrays as safetensors."
+        )
+    header = read_header(probe.storage, probe.file)
+    shape, dtype = header.shape, header.dtype
+    if dtype.kind == "V" and dtype.names is None:
+        raise UnsupportedError(
+            f"{probe.url} holds raw {dtype.itemsize}-byte values of no stated type, which is how "
+            f"numpy saves bfloat16 and float8. {_AS_SAFETENSORS}"
+        )
+    if dtype.name not in NUMPY_TYPES:
+        raise UnsupportedError(
+            f"{probe.url} holds values of type {dtype}, which is no type for a model's weights. "
+            "Name the file of weights, or convert it with `astype` and save it again."
+        )
+    strides = row_major_strides(shape[::-1], dtype.itemsize)[::-1] if header.fortran_order else None
+    tensor = StoredTensor(
+        probe.storage, probe.file, "array", header.offset, shape, dtype, strides=strides
+    )
+    spare = probe.file.size - header.end
+    warnings = [f"{probe.url} has {spare:,} more bytes behind its array, which are ignored."]
+    return Checkpoint(
+        probe.url, "npy", {"array": tensor}, [probe.url], warnings=warnings if spare else []
+    )
+
+
+def lay_out(request: OutputRequest) -> Layout:
+    if len(request.tensors) != 1:
+        names = [tensor.name for tensor in request.tensors]
+        raise OutputFormatError(
+            f"An npy file holds one tensor, but {request.url} would get {len(names):,} "
+            f"({first_few(names) or 'none'}). Write safetensors or zarr instead, or pick one "
+            "tensor with `include`."
+        )
+    check_dtypes(request.tensors, NUMPY_TYPES, "npy")
+    (tensor,) = request.tensors
+    segments = (header_bytes(tensor.shape, tensor.dtype), TensorBytes(tensor.name, tensor.nbytes))
+    renamed = f"An npy file keeps no name, so {tensor.name!r} is called 'array' in {request.url}."
+    return Layout(
+        (request.url,),
+        is_folder=False,
+        files=[PackedFile(request.url, segments)],
+        warnings=[] if tensor.name == "array" else [renamed],
+    )

@@ -1,0 +1,31 @@
+"""What several formats say when a file is damaged, or an output does not fit them."""
+
+from collections.abc import Container, Iterable, Sequence
+
+from warmstart._checkpoints.dtypes import NUMERIC_TYPES
+from warmstart._errors import CorruptCheckpointError, OutputFormatError
+from warmstart._layout import OutputTensor
+
+
+def damaged(url: str, cause: str) -> CorruptCheckpointError:
+    return CorruptCheckpointError(
+        f"{url} is damaged or incomplete: {cause}. Copy or save the checkpoint again."
+    )
+
+
+def first_few(names: Sequence[str], count: int = 4) -> str:
+    rest = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(map(repr, names[:count])) + rest
+
+
+def check_dtypes(tensors: Iterable[OutputTensor], held: Container[str], format_name: str) -> None:
+    """Refuse a tensor whose type is not among the names in `held`."""
+    for tensor in tensors:
+        if tensor.dtype.name in held:
+            continue
+        kind = "strings" if tensor.dtype == object else f"{tensor.dtype.name} values"
+        other = "Write zarr instead, or leave" if tensor.dtype.name in NUMERIC_TYPES else "Leave"
+        raise OutputFormatError(
+            f"Tensor {tensor.name!r} holds {kind}, which {format_name} cannot store. "
+            f"{other} the tensor out with `exclude`."
+        )

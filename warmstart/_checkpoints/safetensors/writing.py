@@ -1,0 +1,125 @@
+"""Lay out a safetensors output: one file, or the same shards as the source has."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from warmstart._checkpoints.model import OutputRequest
+from warmstart._checkpoints.refusals import first_few
+from warmstart._checkpoints.safetensors.header import Shard, pack_shard
+from warmstart._checkpoints.safetensors.reading import INDEX_SUFFIX, SUFFIX, Extras
+from warmstart._layout import Layout, OutputTensor, PackedFile
+from warmstart._urls import child, name_of, parent
+
+
+def lay_out(request: OutputRequest) -> Layout:
+    extras = _extras(request)
+    if request.url.endswith(INDEX_SUFFIX):
+        return _lay_out_beside_index(request, extras)
+    if extras.folder is None or request.url.lower().endswith(SUFFIX):
+        layout = _lay_out_file(request, extras)
+    else:
+        layout = lay_out_folder(request)
+    return replace(layout, warnings=[*layout.warnings, *_left_behind(request, extras)])
+
+
+def lay_out_folder(request: OutputRequest) -> Layout:
+    """A folder with the source's weight files under their names, and nothing else."""
+    extras = _extras(request)
+    groups = _by_shard(request, extras)
+    files = _shard_files(request.url, groups, {name: name for name in groups}, extras)
+    if extras.index_name is not None:
+        # A folder is only found again by an index with the usual suffix.
+        usual = extras.index_name.endswith(INDEX_SUFFIX)
+        url = child(request.url, extras.index_name if usual else f"model{INDEX_SUFFIX}")
+        files.append(_index_file(url, groups, request, extras))
+    return Layout((request.url,), is_folder=True, files=files)
+
+
+def _extras(request: OutputRequest) -> Extras:
+    if isinstance(request.source.extras, Extras):
+        return request.source.extras
+    # transformers reads this mark to tell which framework's layout the weights have.
+    metadata = {"format": "pt"} if request.source.format in ("torch", "dcp") else None
+    return Extras({f"model{SUFFIX}": Shard({}, metadata, {})}, {})
+
+
+def _lay_out_file(request: OutputRequest, extras: Extras) -> Layout:
+    stated = [shard.metadata for shard in extras.shards.values() if shard.metadata is not None]
+    merged = {key: text for metadata in reversed(stated) for key, text in metadata.items()}
+    disputed = [
+        key for key in merged if any(m.get(key, merged[key]) != merged[key] for m in stated)
+    ]
+    warning = f"The shards differ in the metadata {first_few(disputed)}; the first value is kept."
+    file = pack_shard(request.url, request.tensors, merged if stated else None, extras.packed)
+    return Layout(
+        (request.url,), is_folder=False, files=[file], warnings=[warning] if disputed else []
+    )
+
+
+def _lay_out_beside_index(request: OutputRequest, extras: Extras) -> Layout:
+    groups = _by_shard(request, extras)
+    stem = name_of(request.url).removesuffix(INDEX_SUFFIX)
+    names = {
+        name: f"{stem}-{number:05}-of-{len(groups):05}{SUFFIX}"
+        for number, name in enumerate(groups, 1)
+    }
+    files = _shard_files(parent(request.url), groups, names, extras)
+    renamed = {names[name]: tensors for name, tensors in groups.items()}
+    files.append(_index_file(request.url, renamed, request, extras))
+    return Layout(tuple(file.url for file in files), is_folder=False, files=files)
+
+
+def _by_shard(request: OutputRequest, extras: Extras) -> dict[str, list[OutputTensor]]:
+    """Each tensor goes where its source was. An emptied shard stays: the others' names count it."""
+    groups: dict[str, list[OutputTensor]] = {name: [] for name in extras.shards}
+    last = next(reversed(groups), f"model{SUFFIX}")
+    for tensor in request.tensors:
+        shards = (extras.shard_of[name] for name in tensor.sources if name in extras.shard_of)
+        groups.setdefault(next(shards, last), []).append(tensor)
+    return groups
+
+
+def _shard_files(
+    folder: str,
+    groups: Mapping[str, Sequence[OutputTensor]],
+    names: Mapping[str, str],
+    extras: Extras,
+) -> list[PackedFile]:
+    metadata = {name: shard.metadata for name, shard in extras.shards.items()}
+    return [
+        pack_shard(child(folder, names[name]), tensors, metadata.get(name), extras.packed)
+        for name, tensors in groups.items()
+    ]
+
+
+def _index_file(
+    url: str, groups: Mapping[str, Sequence[OutputTensor]], request: OutputRequest, extras: Extras
+) -> PackedFile:
+    stated = extras.index.get("metadata")
+    metadata = dict(stated) if isinstance(stated, dict) else {}
+    metadata["total_size"] = sum(tensor.nbytes for tensor in request.tensors)
+    if isinstance(metadata.get("total_parameters"), int):
+        # The stated count leaves out buffers, which the file does not mark, so it is adjusted.
+        old = sum(math.prod(tensor.shape) for tensor in request.source.tensors.values())
+        new = sum(math.prod(tensor.shape) for tensor in request.tensors)
+        metadata["total_parameters"] = max(0, metadata["total_parameters"] + new - old)
+    shard_of = {tensor.name: name for name, tensors in groups.items() for tensor in tensors}
+    weight_map = {tensor.name: shard_of[tensor.name] for tensor in request.tensors}
+    index = {**extras.index, "metadata": metadata, "weight_map": weight_map}
+    return PackedFile(url, [json.dumps(index, indent=2).encode() + b"\n"])
+
+
+def _left_behind(request: OutputRequest, extras: Extras) -> list[str]:
+    if extras.folder is None:
+        return []
+    files = request.storage.list(extras.folder, recursive=False)
+    names = [name_of(file.url) for file in files if file.url not in request.source.inputs]
+    others = sorted(n for n in names if not n.startswith(".") and not n.endswith("warmstart.json"))
+    warning = (
+        f"Only the weights of {extras.folder} are written, not {first_few(others)}: a config or "
+        "tokenizer may describe the old vocabulary. Copy and update what the model needs, or use "
+        "`warmstart transplant`."
+    )
+    return [warning] if others else []
