@@ -189,5 +189,37 @@ class WaitTimeoutError(ServiceError, TimeoutError, code="wait_timeout"):
     """A submitted job had not ended when the wait did."""
 
 
+class UnauthorizedError(ServiceError, code="unauthorized"):
+    """The service's token is missing or wrong."""
+
+
+class CrossSiteError(ServiceError, code="cross_site"):
+    """A request was made by another site's page, or under a foreign host name."""
+
+
+class UnknownJobError(ServiceError, code="unknown_job"):
+    """No job has this id."""
+
+
+class JobStateError(ServiceError, code="wrong_job_status"):
+    """The job's status does not allow the request."""
+
+
+class KeyReusedError(ServiceError, code="idempotency_key_reused"):
+    """An idempotency key was sent before, with another job."""
+
+
+class QueueFullError(ServiceError, code="queue_full"):
+    """As many jobs are waiting as the service allows."""
+
+
+class OutputReplacedError(ServiceError, code="output_replaced"):
+    """What a job wrote has since been removed or overwritten."""
+
+
 class CrashedError(WarmstartError, code="job_crashed"):
     """A process that ran the job died."""
+
+
+class OutOfMemoryError(CrashedError, code="out_of_memory"):
+    """The job's process ran out of memory, or was killed for using far more than its budget."""

@@ -1,0 +1,66 @@
+"""What the service says. It builds its replies and its OpenAPI schema from these models."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from warmstart._report import Report
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+DTYPE_HEADER = "Warmstart-Dtype"
+"""Names the dtype of streamed rows, since npy can hold bfloat16 and float8 only as raw bytes."""
+
+
+class Progress(BaseModel):
+    """How far the current phase is, in bytes."""
+
+    phase: str
+    done: int
+    total: int
+
+
+class Failure(BaseModel):
+    """The library's error: a stable code, and a message for people."""
+
+    code: str
+    detail: str
+
+
+class Problem(Failure):
+    """A refused request, as RFC 9457 describes it."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+
+
+class JobSummary(BaseModel):
+    """A job as the list shows it."""
+
+    id: str
+    status: Status
+    progress: Progress | None = Field(description="Null until the work has begun.")
+    error: Failure | None = Field(description="Set if the job failed.")
+    source: str | None
+    output: str | None
+    attempts: int = Field(description="How often a worker has taken the job.")
+    cancel_requested: bool
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class JobState(JobSummary):
+    """A job in full."""
+
+    report: Report | None = Field(description="Set if the job succeeded.")
+
+
+class JobPage(BaseModel):
+    """Jobs, the newest first."""
+
+    jobs: list[JobSummary]
+    next_cursor: int | None = Field(description="The `cursor` of the next page, if there is one.")
