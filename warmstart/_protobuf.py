@@ -1,6 +1,6 @@
 """The protobuf wire format, without schemas. Damage raises ValueError."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _UINT64 = (1 << 64) - 1
@@ -119,12 +119,6 @@ def fixed32_field(number: int, value: int) -> bytes:
     return varint(number << 3 | _FIXED32) + value.to_bytes(4, "little")
 
 
-def rewrite(data: bytes, number: int, change: Callable[[bytes], bytes | None]) -> bytes:
-    """Pass each length-delimited field of that number through `change`; None removes it."""
-    parts = []
-    for found, value, place in _placed_fields(data):
-        if found != number or isinstance(value, int):
-            parts.append(data[place])
-        elif (changed := change(value)) is not None:
-            parts.append(field(number, changed))
-    return b"".join(parts)
+def without(data: bytes, numbers: Container[int]) -> bytes:
+    """The message less the fields with those numbers."""
+    return b"".join(data[place] for found, _, place in _placed_fields(data) if found not in numbers)

@@ -1,0 +1,93 @@
+"""The graph of Python objects that an object-based checkpoint is restored along."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from warmstart import _protobuf
+from warmstart._protobuf import Message
+
+GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+VARIABLE_VALUE = "VARIABLE_VALUE"
+_CHILDREN, _ATTRIBUTES, _SLOTS = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """One value that an object saves."""
+
+    name: str
+    variable_name: str
+    key: str
+    """The tensor's name, or what the names of several tensors start with."""
+
+
+@dataclass(frozen=True)
+class SlotLink:
+    variable: int
+    role: str
+    slot: int
+
+
+@dataclass
+class Node:
+    children: dict[str, int] = field(default_factory=dict)
+    attributes: list[Attribute] = field(default_factory=list)
+    slots: list[SlotLink] = field(default_factory=list)
+    """Held by an optimizer."""
+    other_fields: bytes = b""
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Node":
+        node = Message(data)
+        return cls(
+            {child.text(2): child.integer(1) for child in node.messages(_CHILDREN)},
+            [Attribute(a.text(1), a.text(2), a.text(3)) for a in node.messages(_ATTRIBUTES)],
+            [SlotLink(s.integer(1), s.text(2), s.integer(3)) for s in node.messages(_SLOTS)],
+            _protobuf.without(data, (_CHILDREN, _ATTRIBUTES, _SLOTS)),
+        )
+
+    def encode(self) -> bytes:
+        parts = [
+            *(_nested(_CHILDREN, child, name) for name, child in self.children.items()),
+            *(_nested(_ATTRIBUTES, a.name, a.variable_name, a.key) for a in self.attributes),
+            *(_nested(_SLOTS, link.variable, link.role, link.slot) for link in self.slots),
+        ]
+        return b"".join(parts) + self.other_fields
+
+    @property
+    def variable_key(self) -> str | None:
+        return next((a.key for a in self.attributes if a.name == VARIABLE_VALUE), None)
+
+
+def _nested(number: int, *values: int | str) -> bytes:
+    """A field that holds a message whose fields are numbered from 1."""
+    encoded = (v.encode("utf-8", "surrogateescape") if isinstance(v, str) else v for v in values)
+    content = b"".join(_protobuf.field(place, value) for place, value in enumerate(encoded, 1))
+    return _protobuf.field(number, content)
+
+
+@dataclass
+class ObjectGraph:
+    nodes: list[Node]
+    """The root comes first. A node's id is its position."""
+
+    @classmethod
+    def decode(cls, data: bytes) -> "ObjectGraph":
+        nodes = [Node.decode(node) for node in Message(data).blobs(1)] or [Node()]
+        for node in nodes:
+            linked = [end for link in node.slots for end in (link.variable, link.slot)]
+            if not all(0 <= end < len(nodes) for end in (*node.children.values(), *linked)):
+                raise ValueError("its object graph names an object that does not exist")
+        return cls(nodes)
+
+    def encode(self) -> bytes:
+        return b"".join(_protobuf.field(1, node.encode()) for node in self.nodes)
+
+    def variable_names(self, keys: Container[str]) -> dict[str, str]:
+        """The name that the program gave each variable, by its key."""
+        return {
+            attribute.key: attribute.variable_name
+            for node in self.nodes
+            for attribute in node.attributes
+            if attribute.variable_name and attribute.key in keys
+        }

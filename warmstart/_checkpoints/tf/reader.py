@@ -1,0 +1,146 @@
+"""Turn a bundle's index into tensors."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from warmstart._checkpoints.model import Checkpoint, Probe
+from warmstart._checkpoints.stored import MAX_RANK, CheckedRange, StoredTensor
+from warmstart._checkpoints.tf.entries import DTYPES, WHOLE_AXIS, Entry, shard_url, slice_key
+from warmstart._checkpoints.tf.object_graph import GRAPH_KEY, ObjectGraph
+from warmstart._checkpoints.tf.prefix import INDEX_SUFFIX, find_prefix, is_saved_model
+from warmstart._checkpoints.tf.slots import find_slots
+from warmstart._checkpoints.tf.strings import BytesTensor
+from warmstart._checkpoints.tf.table import MAX_TABLE_BYTES, read_table
+from warmstart._checkpoints.tiled import TiledTensor
+from warmstart._errors import CorruptCheckpointError, LimitError, UnsupportedError
+from warmstart._protobuf import Message
+from warmstart._protocols import FileInfo, Storage
+from warmstart._sizes import format_size
+from warmstart._storage.reading import read_bytes, stat
+from warmstart._tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A checkpoint's extras."""
+
+    codes: Mapping[str, int]
+    """Each tensor's dtype as TensorFlow numbers it, which tells a quantized integer apart."""
+    graph: ObjectGraph | None
+
+
+def read(probe: Probe) -> Checkpoint:
+    warnings: list[str] = []
+    prefix = find_prefix(probe, warnings)
+    index = stat(probe.storage, prefix + INDEX_SUFFIX, "checkpoint's index")
+    if index.size > MAX_TABLE_BYTES:
+        raise LimitError(
+            f"{index.url} has {format_size(index.size)}, but a TensorFlow index may have "
+            f"{format_size(MAX_TABLE_BYTES)}. Save fewer tensors in one checkpoint."
+        )
+    try:
+        bundle = _Index(probe.storage, prefix, index)
+        tensors = bundle.tensors()
+        graph = _object_graph(tensors)
+    except ValueError as error:
+        raise CorruptCheckpointError(
+            f"{index.url} is damaged: {error}. Copy or save the checkpoint again."
+        ) from None
+    losses = ["the object graph"] if graph else []
+    if probe.is_folder and is_saved_model(probe.storage, probe.url):
+        losses.append("the SavedModel's functions and assets")
+    return Checkpoint(
+        url=probe.url,
+        format="tf",
+        tensors=tensors,
+        inputs=[index.url, *(shard.url for shard in bundle.shards)],
+        extras=Bundle(bundle.codes, graph),
+        losses=losses,
+        bookkeeping=frozenset([GRAPH_KEY] if graph else []),
+        slots=find_slots(tensors, graph),
+        labels=graph.variable_names(tensors) if graph else {},
+        warnings=warnings,
+    )
+
+
+def _object_graph(tensors: Mapping[str, Tensor]) -> ObjectGraph | None:
+    stored = tensors.get(GRAPH_KEY)
+    if not isinstance(stored, BytesTensor) or stored.shape:
+        return None
+    return ObjectGraph.decode(stored.read().item())
+
+
+class _Index:
+    def __init__(self, storage: Storage, prefix: str, file: FileInfo) -> None:
+        self._storage, self._url = storage, file.url
+        self._table = read_table(read_bytes(storage, file))
+        if b"" not in self._table:
+            raise ValueError("it has no header")
+        header = Message(self._table[b""])
+        if header.integer(2):
+            raise UnsupportedError(
+                f"{file.url} was written on a big-endian machine. "
+                "Restore it in TensorFlow on a little-endian one, and save it again."
+            )
+        count = header.integer(1)
+        self.shards = [
+            stat(storage, shard_url(prefix, shard, count), "checkpoint's data shard")
+            for shard in range(count)
+        ]
+        self.codes: dict[str, int] = {}
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        first_names: dict[Entry, str] = {}
+        for key, value in self._table.items():
+            if not key or key.startswith(b"\0"):
+                continue
+            name, entry = key.decode("utf-8", "surrogateescape"), Entry.decode(value)
+            self.codes[name] = entry.code
+            self._check(name, entry)
+            tensor = self._sliced(name, key, entry) if entry.slices else self._stored(name, entry)
+            shares = isinstance(tensor, StoredTensor) and entry.size
+            if shares and first_names.setdefault(entry, name) != name:
+                tensor.alias_of = first_names[entry]
+            tensors[name] = tensor
+        return tensors
+
+    def _check(self, name: str, entry: Entry) -> None:
+        if entry.code not in DTYPES:
+            raise UnsupportedError(
+                f"Tensor {name!r} in {self._url} has TensorFlow's dtype number {entry.code}, "
+                "which cannot be read. Save the checkpoint without it, or in another dtype."
+            )
+        extent = math.prod(size or 1 for size in entry.shape)
+        if len(entry.shape) > MAX_RANK or min(0, 0, *entry.shape) < 0 or extent >= 1 << 56:
+            raise ValueError(f"tensor {name!r} has an impossible shape")
+
+    def _stored(self, name: str, entry: Entry) -> Tensor:
+        if not 0 <= entry.shard < len(self.shards):
+            raise ValueError(f"tensor {name!r} is in a shard that does not exist")
+        file, dtype = self.shards[entry.shard], DTYPES[entry.code]
+        if dtype.hasobject:
+            return BytesTensor(self._storage, file, name, entry)
+        if entry.size != math.prod(entry.shape) * dtype.itemsize:
+            raise ValueError(f"the size of tensor {name!r} does not fit its shape")
+        checked = CheckedRange(entry.offset, entry.size, "crc32c", entry.crc, f"Tensor {name!r}")
+        return StoredTensor(
+            self._storage, file, name, entry.offset, entry.shape, dtype, checked=checked
+        )
+
+    def _sliced(self, name: str, key: bytes, entry: Entry) -> Tensor:
+        tiles = []
+        for extents in entry.slices:
+            if len(extents) != len(entry.shape):
+                raise ValueError(f"a slice of tensor {name!r} has another rank")
+            part = Entry.decode(self._table.get(slice_key(key, extents), b""))
+            if part.code != entry.code:
+                raise ValueError(f"a slice of tensor {name!r} is missing")
+            place = tuple(
+                slice(start, size if length == WHOLE_AXIS else start + length)
+                for (start, length), size in zip(extents, entry.shape, strict=True)
+            )
+            tiles.append((place, self._stored(name, part)))
+        label = f"tensor {name!r} in {self._url}"
+        return TiledTensor(label, entry.shape, DTYPES[entry.code], tiles)
