@@ -1,0 +1,148 @@
+"""The client of a bucket: how it is configured, how long it insists, and what its errors mean."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import lru_cache
+from itertools import count
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from warmstart._errors import MissingExtraError, StorageError, UnsupportedError, WarmstartError
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+T = TypeVar("T")
+Patience = Literal["brief", "usual", "bulk"]
+"""For tidying after a failure; for most calls; for calls whose reply waits on many bytes."""
+
+RETRY_SECONDS = 30.0
+"""How long a failing request is tried again."""
+_BRIEF_SHARE = 0.1
+_SILENCE_SECONDS: dict[Patience, int] = {"brief": 10, "usual": 30, "bulk": 300}
+_MAX_BROKEN_REPLIES = 8
+_VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+_AWS_CREDENTIALS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_SKIP_SIGNATURE",
+)
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The URL of the bucket, and the key in it."""
+    scheme, _, rest = url.partition("://")
+    bucket, _, key = rest.partition("/")
+    if scheme not in _VARIABLES:
+        raise UnsupportedError(
+            f"Cannot use {url}: {scheme}:// is not a kind of storage that warmstart knows. "
+            "Give a local path, or a URL that starts with s3://, gs:// or az://."
+        )
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", bucket):
+        raise StorageError(f"{url!r} names no valid bucket. Write it as {scheme}://BUCKET/KEY.")
+    if key and ({"", ".", ".."} & set(key.split("/")) or re.search(r"[\0-\x1f\x7f]", key)):
+        raise StorageError(
+            f"The key of {url!r} holds `//`, `.`, `..` or a control character, which object "
+            "stores do not resolve. Spell the key out."
+        )
+    return f"{scheme}://{bucket}", key
+
+
+def connect(url: str, patience: Patience = "usual") -> tuple["ObjectStore", str]:
+    """The client of the bucket that holds `url`, and the key."""
+    bucket, key = split_url(url)
+    prefix = _VARIABLES[bucket[:2]]
+    variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith(prefix))
+    return _client(bucket, patience, _retry_seconds(patience), variables, os.getpid()), key
+
+
+def _retry_seconds(patience: Patience) -> float:
+    return RETRY_SECONDS * (_BRIEF_SHARE if patience == "brief" else 1)
+
+
+@lru_cache(maxsize=32)
+def _client(
+    bucket: str,
+    patience: Patience,
+    retry_seconds: float,
+    variables: tuple[tuple[str, str], ...],
+    process: int,
+) -> "ObjectStore":
+    """Cached to keep its connections, which a forked process or another endpoint cannot use."""
+    try:
+        from obstore.store import from_url
+    except ImportError:
+        raise MissingExtraError.needed_for(f"Using {bucket}", "obstore", "s3") from None
+    settings = {name: value.lower() for name, value in variables if value}
+    # obstore would ask the instance metadata service even so.
+    if settings.get("AWS_EC2_METADATA_DISABLED") == "true" and not any(
+        name in settings for name in _AWS_CREDENTIALS
+    ):
+        raise StorageError(
+            f"There are no credentials for {bucket}. Set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket."
+        )
+    with explained("use", bucket):
+        return from_url(
+            bucket,
+            client_options={
+                # An endpoint that the operator wrote as http:// is consent enough.
+                "allow_http": any(
+                    "ENDPOINT" in name and value.startswith("http://")
+                    for name, value in settings.items()
+                ),
+                "timeout": timedelta(hours=1),
+                "read_timeout": timedelta(seconds=_SILENCE_SECONDS[patience]),
+            },
+            retry_config={
+                "max_retries": 100,
+                "retry_timeout": timedelta(seconds=retry_seconds),
+                "backoff": {
+                    "init_backoff": timedelta(milliseconds=50),
+                    "max_backoff": timedelta(seconds=max(0.1, retry_seconds / 10)),
+                    "base": 2,
+                },
+            },
+        )
+
+
+@contextmanager
+def explained(verb: str, url: str) -> Iterator[None]:
+    """Turn an error of obstore into a WarmstartError about `url`."""
+    from obstore import exceptions
+
+    try:
+        yield
+    except WarmstartError:
+        raise
+    except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
+        cause = " ".join(str(error).partition("Debug source:")[0].split())[:400].rstrip(".")
+        variables = f"the {_VARIABLES[url[:2]]}* variables"
+        if "NoSuchBucket" in str(error):
+            cause, mend = "the bucket does not exist", "Create it, or check its name"
+        elif "403 Forbidden" in cause or "401 Unauthorized" in cause:
+            cause, mend = "access is denied", f"Check the keys in {variables}, and their rights"
+        else:
+            mend = f"Check that the store is up, and the endpoint and region in {variables}"
+        raise StorageError(f"Cannot {verb} {url}: {cause}. {mend}.") from error
+
+
+def persist(call: Callable[[], T], patience: Patience = "usual") -> T:
+    """Repeat a call whose reply broke off. obstore retries only those that never began."""
+    from obstore.exceptions import GenericError
+
+    deadline = time.monotonic() + _retry_seconds(patience)
+    for failures in count(1):
+        try:
+            return call()
+        except GenericError as error:
+            refused = "status code: 4" in str(error)
+            if refused or failures == _MAX_BROKEN_REPLIES or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02 * failures)
+    raise AssertionError("count() has no end")

@@ -1,0 +1,115 @@
+"""Undo what an attempt published, and clear what it left.
+
+An earlier manifest is the first thing to be removed and the last to come back, and the new one is
+the last to be written. So wherever a manifest stands, the output is whole.
+"""
+
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import groupby
+
+from pydantic import BaseModel, ValidationError
+
+from warmstart._errors import StorageError
+from warmstart._storage.objects import calls
+from warmstart._storage.objects.connection import Patience, split_url
+from warmstart._storage.objects.lease import Attempt, Lease, find_attempts
+
+
+class Journal(BaseModel):
+    """Keys in the output's bucket, in groups whose order matters."""
+
+    manifest: str
+    written: list[list[str]]
+    """In the order of publishing."""
+    replaced: list[list[str]]
+    """In the order of removal."""
+
+
+def backup_of(attempt: Attempt, url: str) -> str:
+    return f"{attempt.folder}/old/{split_url(url)[1]}"
+
+
+def by_depth(urls: Iterable[str]) -> list[list[str]]:
+    """Shallow objects first: an index lies above its chunks, and must not outlast them."""
+
+    def depth(url: str) -> int:
+        return url.count("/")
+
+    return [list(group) for _, group in groupby(sorted(urls, key=depth), depth)]
+
+
+def write_journal(
+    attempt: Attempt, manifest: str, written: list[list[str]], replaced: list[list[str]]
+) -> None:
+    def keys(groups: list[list[str]]) -> list[list[str]]:
+        return [[split_url(url)[1] for url in group] for group in groups]
+
+    journal = Journal(
+        manifest=split_url(manifest)[1], written=keys(written), replaced=keys(replaced)
+    )
+    calls.put(attempt.marker("journal"), journal.model_dump_json().encode(), attempt.name)
+
+
+def undo(attempt: Attempt, publisher: Lease) -> None:
+    """Put the earlier output back, unless `attempt` got to the end. It can be repeated."""
+    data = calls.get(attempt.marker("journal"))
+    if data is None:
+        return
+    try:
+        journal = Journal.model_validate_json(data)
+    except ValidationError:
+        raise StorageError(
+            f"{attempt.marker('journal')} is damaged, so a job that died while publishing "
+            f"cannot be undone. Check {attempt.output}, then delete that object."
+        ) from None
+    bucket, _ = split_url(attempt.output)
+    if calls.head(f"{bucket}/{journal.manifest}") is not None:
+        return
+
+    def withdraw(key: str) -> None:
+        if calls.is_stamped(f"{bucket}/{key}", attempt.name):
+            calls.delete([f"{bucket}/{key}"])
+
+    def restore(key: str) -> None:
+        if calls.head(f"{bucket}/{key}") is None:
+            calls.copy(backup_of(attempt, f"{bucket}/{key}"), f"{bucket}/{key}")
+
+    for step, groups in ((withdraw, journal.written), (restore, journal.replaced)):
+        for group in reversed(groups):
+            publisher.renew()
+            calls.side_by_side(step, group)
+
+
+def clear(attempt: Attempt, patience: Patience = "usual") -> None:
+    """Remove all that `attempt` keeps. The journal goes before the copies that it names."""
+    calls.delete([attempt.marker("journal")], patience)
+    calls.delete([attempt.marker("claim"), attempt.marker("lease")], patience)
+    calls.delete((file.url for file in calls.walk(attempt.folder, patience)), patience)
+
+
+def clear_dead_attempts(publisher: Lease) -> None:
+    """The caller holds the claim."""
+    for attempt in find_attempts(publisher.attempt.output):
+        if attempt != publisher.attempt and publisher.is_dead(attempt):
+            # If it only sleeps, it must find its lease gone when it wakes.
+            calls.delete([attempt.marker("lease")])
+            undo(attempt, publisher)
+            clear(attempt)
+
+
+def recover(output: str, dead_attempt: str | None) -> None:
+    """Leave `output` whole or absent. An attempt that is publishing is waited for."""
+    if not find_attempts(output):
+        return
+    if dead_attempt is not None:
+        calls.delete([Attempt(output, dead_attempt).marker("lease")])
+    lease = Lease(Attempt(output, uuid.uuid4().hex))
+    try:
+        lease.claim()
+        clear_dead_attempts(lease)
+    finally:
+        lease.release()
+        with suppress(StorageError):
+            clear(lease.attempt, "brief")

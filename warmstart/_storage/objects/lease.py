@@ -1,0 +1,167 @@
+"""Which attempts at an output are alive, and which one of them may publish.
+
+The attempts at `FOLDER/NAME` keep their objects in `FOLDER/.NAME.warmstart/`:
+
+    ATTEMPT.lease     written first, and again every few seconds while the attempt lives
+    ATTEMPT.claim     it is publishing, or asks to
+    ATTEMPT.journal   how to undo its publishing
+    ATTEMPT/...       staged files, spilled rows, and copies of what it replaces
+"""
+
+import os
+import random
+import socket
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from warmstart._errors import StorageError
+from warmstart._storage.objects import calls
+from warmstart._urls import name_of, parent
+
+LEASE_SECONDS = 60.0
+MAX_WAIT_SECONDS = 1800.0
+_RENEWALS_PER_LEASE = 6
+
+_held_here: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The names of one attempt's objects."""
+
+    output: str
+    name: str
+
+    @property
+    def folder(self) -> str:
+        return f"{_area(self.output)}/{self.name}"
+
+    def marker(self, kind: str) -> str:
+        return f"{self.folder}.{kind}"
+
+
+def _area(output: str) -> str:
+    return f"{parent(output)}/.{name_of(output)}.warmstart"
+
+
+def find_attempts(output: str) -> dict[Attempt, set[str]]:
+    """Every attempt that has left something, with the kinds of its markers."""
+    files, folders = calls.children(_area(output))
+    # Some stores go on listing a folder that has been emptied.
+    folders = [folder for folder in folders if any(calls.children(folder))]
+    found: dict[Attempt, set[str]] = {Attempt(output, name_of(url)): set() for url in folders}
+    for file in files:
+        name, _, kind = name_of(file.url).rpartition(".")
+        if name:
+            found.setdefault(Attempt(output, name), set()).add(kind)
+    return found
+
+
+def _process_table() -> str:
+    """Equal only for processes that know each other by the same ids. Empty if not known."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def _holder_is_gone(attempt: Attempt, holder: str) -> bool:
+    table, _, pid = holder.rpartition(" ")
+    if not table or table != _process_table() or not pid.isdecimal():
+        return False
+    if int(pid) == os.getpid():
+        return attempt.folder not in _held_here
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return not psutil.pid_exists(int(pid))
+
+
+class Lease:
+    """Keeps one attempt alive until `release`."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self._url = attempt.marker("lease")
+        self._released = threading.Event()
+        self._renewing = threading.Lock()
+        _held_here.add(attempt.folder)
+        try:
+            self._write()
+        except BaseException:
+            _held_here.discard(attempt.folder)
+            raise
+        threading.Thread(target=self._keep, name="warmstart-lease", daemon=True).start()
+
+    def _write(self) -> None:
+        calls.put(self._url, f"{_process_table()} {os.getpid()}".encode(), self.attempt.name)
+
+    def _keep(self) -> None:
+        while not self._released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
+            with suppress(StorageError):  # The job itself learns of it when it renews.
+                self.renew()
+
+    def renew(self) -> None:
+        """Raises if another attempt has taken this one for dead."""
+        with self._renewing:
+            self._header()
+            if not self._released.is_set():
+                self._write()
+
+    def _header(self) -> calls.Header:
+        header = calls.head(self._url)
+        if header is None:
+            raise StorageError(
+                f"This attempt at {self.attempt.output} was silent for so long that another "
+                "cleared it away. Run the job again."
+            )
+        return header
+
+    def release(self) -> None:
+        """Stop renewing. The marker stays until the attempt is cleared."""
+        self._released.set()
+        # A renewal in flight would bring the marker back, but a dead store is not waited for.
+        if self._renewing.acquire(timeout=2):
+            self._renewing.release()
+        _held_here.discard(self.attempt.folder)
+
+    def is_dead(self, other: Attempt) -> bool:
+        header = calls.head(other.marker("lease"))
+        holder = calls.get(other.marker("lease"))
+        if header is None or holder is None:
+            return True
+        # Both times are the store's, so the clocks of the machines do not matter.
+        silence = self._header().modified - header.modified
+        return silence > LEASE_SECONDS or _holder_is_gone(other, holder.decode(errors="replace"))
+
+    def claim(self) -> None:
+        """Wait until no living attempt publishes. The claim lasts until the attempt is cleared.
+
+        Each claims first and looks second, so of two at once at least one sees the other.
+        """
+        claim = self.attempt.marker("claim")
+        deadline = time.monotonic() + MAX_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            self.renew()
+            if not self._has_rival():
+                calls.put(claim, b"", self.attempt.name)
+                if not self._has_rival():
+                    return
+                calls.delete([claim])
+            time.sleep(random.uniform(0.05, 0.5))
+        raise StorageError(
+            f"Another job has been publishing {self.attempt.output} for over "
+            f"{MAX_WAIT_SECONDS / 60:.0f} minutes. Let it end or stop it, then run this one again."
+        )
+
+    def _has_rival(self) -> bool:
+        return any(
+            other != self.attempt and "claim" in markers and not self.is_dead(other)
+            for other, markers in find_attempts(self.attempt.output).items()
+        )

@@ -1,0 +1,60 @@
+"""The `Storage` of object stores. It holds no state: clients are kept for each process."""
+
+from collections.abc import Iterator
+
+from warmstart._errors import LimitError, StorageError, UnsupportedError
+from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
+from warmstart._storage.objects import calls, journal
+from warmstart._storage.objects.connection import split_url
+from warmstart._storage.objects.ranges import read_ranges
+from warmstart._storage.objects.transaction import ObjectTransaction, earlier_output
+from warmstart._tensor import Ids
+
+_MAX_KEY_BYTES = 400
+"""A staged key holds the output's key and a file's, and must stay within S3's 1,024 bytes."""
+
+
+def _check_places(destinations: Destinations) -> None:
+    home, _ = split_url(destinations.output)
+    for url in (destinations.output, *destinations.urls, destinations.manifest):
+        bucket, key = split_url(url)
+        if not key:
+            raise StorageError(f"{url} is a whole bucket. Add a name, as in {url}/NAME.")
+        if bucket != home:
+            raise UnsupportedError(
+                f"{url} and {destinations.output} cannot be published as one transaction. "
+                "Put all of a job's outputs in one bucket."
+            )
+        if len(key.encode(errors="replace")) > _MAX_KEY_BYTES:
+            raise LimitError(f"The key of {url} is over {_MAX_KEY_BYTES} bytes long. Shorten it.")
+
+
+class ObjectStorage:
+    def find(self, url: str) -> FileInfo | None:
+        header = calls.head(url)
+        return None if header is None else header.file
+
+    def is_folder(self, url: str) -> bool:
+        return any(calls.walk(url)) or not split_url(url)[1]
+
+    def list(self, folder: str, *, recursive: bool = True) -> Iterator[FileInfo]:
+        return calls.walk(folder) if recursive else iter(calls.children(folder)[0])
+
+    def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
+        read_ranges(file, spans, out)
+
+    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
+        _check_places(destinations)
+        self.is_folder(destinations.output)  # Only a listing tells that a bucket is missing.
+        if overwrite:
+            earlier_output(destinations)
+
+    def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
+        _check_places(destinations)
+        journal.recover(destinations.output, dead_attempt)
+
+    def begin(
+        self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
+    ) -> Transaction:
+        _check_places(destinations)
+        return ObjectTransaction(destinations, attempt, overwrite, monitor)

@@ -1,0 +1,177 @@
+"""One attempt's staged objects, and the order in which they take the earlier output's place.
+
+A store changes one object at a time. So the earlier output is copied aside and taken down, weights
+first, before the new one goes up, vocabularies first: old and new never stand together.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from warmstart._crc import Bytes
+from warmstart._errors import StorageError, UnsupportedError, WarmstartError
+from warmstart._protocols import Destinations, FileInfo, Monitor, Sink
+from warmstart._sizes import GIB, format_size
+from warmstart._storage.objects import calls, journal
+from warmstart._storage.objects.connection import split_url
+from warmstart._storage.objects.lease import Attempt, Lease
+from warmstart._storage.objects.ranges import read_ranges
+from warmstart._storage.objects.upload import MIN_PART, MultipartSink, SmallSink
+from warmstart._urls import is_within
+
+MAX_COPY = 5 * GIB
+"""The largest object that S3 copies in one request."""
+_BATCH = 8 * calls.REQUESTS_AT_ONCE
+
+
+def _objects_at(url: str, is_folder: bool) -> Iterator[FileInfo]:
+    if (header := calls.head(url)) is not None:
+        yield header.file
+    if is_folder:
+        yield from calls.walk(url)
+
+
+def earlier_output(destinations: Destinations) -> list[list[str]]:
+    """What stands at the destinations, in groups in the order of removal: the manifest first."""
+    groups: list[list[str]] = []
+    seen: set[str] = set()
+    for url in (destinations.manifest, *reversed(destinations.urls)):
+        files = [f for f in _objects_at(url, url in destinations.folders) if f.url not in seen]
+        seen.update(file.url for file in files)
+        for file in files:
+            if file.size > MAX_COPY:
+                raise UnsupportedError(
+                    f"{file.url} has {format_size(file.size)}. An object over "
+                    f"{format_size(MAX_COPY)} cannot be copied aside, so a failed job could "
+                    "lose it. Write to a new name, or delete it first."
+                )
+        groups += journal.by_depth(file.url for file in files)
+    return groups
+
+
+@dataclass(frozen=True)
+class ObjectStage:
+    attempt: Attempt
+
+    def staged(self, url: str) -> str:
+        return f"{self.attempt.folder}/new/{split_url(url)[1]}"
+
+    def put(self, url: str, parts: Sequence[Bytes]) -> None:
+        data = parts[0] if len(parts) == 1 else b"".join(parts)
+        calls.put(self.staged(url), data, self.attempt.name)
+
+    def put_spill(self, name: str, data: Bytes) -> None:
+        calls.put(f"{self.attempt.folder}/spill/{name}", data, self.attempt.name)
+
+    def read_spill(self, name: str, offset: int, out: memoryview) -> None:
+        url = f"{self.attempt.folder}/spill/{name}"
+        header = calls.head(url)
+        if header is None:
+            raise StorageError(f"The spilled rows {url} are gone. Run the job again.")
+        read_ranges(header.file, np.array([[offset, len(out)]], np.int64), out)
+
+
+class ObjectTransaction:
+    def __init__(
+        self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
+    ) -> None:
+        self._destinations = destinations
+        self._attempt = Attempt(destinations.output, attempt)
+        self._overwrite = overwrite
+        self._monitor = monitor
+        self._sinks: list[SmallSink | MultipartSink] = []
+        self._half_published = False
+        self._committed = False
+        self.stage = ObjectStage(self._attempt)
+        self._lease = Lease(self._attempt)
+
+    def create(self, url: str, size: int) -> Sink:
+        name = self._attempt.name
+        if size <= MIN_PART:
+            staged = f"{self._attempt.folder}/small/{len(self._sinks)}"
+            self._sinks.append(SmallSink(url, size, name, staged))
+        else:
+            self._sinks.append(MultipartSink(url, size, name))
+        return self._sinks[-1]
+
+    def flush(self) -> None:
+        for sink in self._sinks:
+            sink.check_whole()
+
+    def commit(self, manifest: bytes) -> None:
+        self.flush()
+        self._lease.claim()
+        journal.clear_dead_attempts(self._lease)
+        earlier = earlier_output(self._destinations)
+        if earlier and not self._overwrite:
+            raise calls.appeared(earlier[-1][0])
+        groups = self._staged_groups()
+        for batch in calls.batches((url for group in earlier for url in group), _BATCH):
+            self._monitor.advance("publish", 0, sum(f.size for group in groups for f in group))
+            calls.side_by_side(
+                lambda url: calls.copy(url, journal.backup_of(self._attempt, url)), batch
+            )
+        self._monitor.before_commit()
+        self._lease.renew()
+
+        written = [[file.url for file in group] for group in groups]
+        self._half_published = True
+        journal.write_journal(self._attempt, self._destinations.manifest, written, earlier)
+        for group in earlier:
+            # The first new file takes its forerunner's place in one step.
+            if group is not earlier[-1] or written[:1] != [group] or len(group) > 1:
+                self._lease.renew()
+                calls.delete(group)
+        self._publish(groups)
+        self._lease.renew()
+        calls.put(self._destinations.manifest, manifest, self._attempt.name)
+        self._half_published, self._committed = False, True
+
+    def _staged_groups(self) -> list[list[FileInfo]]:
+        """For each destination its chunks, then each of its other files alone, as created."""
+        bucket, _ = split_url(self._attempt.output)
+        prefix = f"{self._attempt.folder}/new"
+        chunks = [
+            FileInfo(bucket + file.url.removeprefix(prefix), file.size, "")
+            for file in calls.walk(prefix)
+        ]
+        groups = []
+        for url in self._destinations.urls:
+            inside = {file.url: file for file in chunks if is_within(file.url, url)}
+            groups += [[inside[u] for u in level] for level in reversed(journal.by_depth(inside))]
+            groups += [[FileInfo(s.url, s.size, "")] for s in self._sinks if is_within(s.url, url)]
+        return groups
+
+    def _publish(self, groups: list[list[FileInfo]]) -> None:
+        sinks = {sink.url: sink for sink in self._sinks}
+
+        def publish(file: FileInfo) -> None:
+            if file.url in sinks:
+                sinks[file.url].publish(replace=self._overwrite)
+            else:
+                calls.copy(self.stage.staged(file.url), file.url)
+
+        done, total = 0, sum(file.size for group in groups for file in group)
+        for group in groups:
+            for batch in calls.batches(group, _BATCH):
+                self._monitor.advance("publish", done, total)
+                self._lease.renew()
+                calls.side_by_side(publish, batch)
+                done += sum(file.size for file in batch)
+
+    def close(self) -> None:
+        for sink in self._sinks:
+            sink.abandon()
+        # What a store that is down keeps from being tidied now is left to the next run.
+        with suppress(WarmstartError):
+            try:
+                for sink in self._sinks:
+                    sink.discard()
+                if self._half_published:
+                    self._lease.renew()
+                    journal.undo(self._attempt, self._lease)
+            finally:
+                self._lease.release()
+            journal.clear(self._attempt, "usual" if self._committed else "brief")
