@@ -1,0 +1,167 @@
+"""Lay out a zarr v3 store: plain chunks, each with a checksum, which any machine may write."""
+
+import hashlib
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from warmstart import _crc
+from warmstart._boxes import Shape, contiguous_shape, count_blocks
+from warmstart._checkpoints.dtypes import NUMERIC_TYPES
+from warmstart._checkpoints.model import OutputRequest
+from warmstart._checkpoints.refusals import check_dtypes, first_few
+from warmstart._checkpoints.zarr.metadata import DOCUMENTS, MARK, V3_DOCUMENT, ChunkKeys
+from warmstart._checkpoints.zarr.reading import Extras, Node
+from warmstart._layout import Layout, OutputTensor, PackedFile
+from warmstart._sizes import MIB
+from warmstart._tensor import Array, bytes_of
+from warmstart._urls import child
+
+CHUNK_BYTES = 8 * MIB
+"""A reader holds a whole chunk to check it, so this weighs on the budget of the next job."""
+_KEYS = ChunkKeys(prefixed=True, separator="/")
+_RESERVED = frozenset({"", ".", "..", ".zattrs", ".zmetadata", "warmstart.json", *DOCUMENTS})
+_MAX_PATH_BYTES = 250
+
+
+@dataclass(frozen=True)
+class PlainChunks:
+    url: str
+    chunk: Shape
+    size: int
+
+    def encode(self, index: Shape, block: Array) -> tuple[str, Sequence[_crc.Bytes]]:
+        # An edge chunk is stored at full size. Being a row-major run, it only lacks its tail.
+        values = bytes_of(np.ascontiguousarray(block))
+        padding = bytes((math.prod(self.chunk) - block.size) * block.itemsize)
+        crc = _crc.checksum("crc32c", padding, _crc.checksum("crc32c", values))
+        return child(self.url, _KEYS.key(index)), (values, padding + crc.to_bytes(4, "little"))
+
+
+def lay_out(request: OutputRequest) -> Layout:
+    check_dtypes(request.tensors, NUMERIC_TYPES, "a zarr output")
+    source = request.source.extras
+    extras = source if isinstance(source, Extras) else Extras({}, {})
+    names = [tensor.name for tensor in request.tensors]
+    bare = names == ["array"] and not extras.groups
+    paths = {"array": ""} if bare else _paths(names)
+    documents, chunked = {}, {}
+    for tensor in request.tensors:
+        path = paths[tensor.name]
+        chunk = _chunk_shape(tensor, min(request.max_chunk_bytes, CHUNK_BYTES))
+        file_size = math.prod(chunk) * tensor.dtype.itemsize + 4
+        url = child(request.url, path).rstrip("/")
+        chunked[tensor.name] = PlainChunks(
+            url, chunk, count_blocks(tensor.shape, chunk) * file_size
+        )
+        mark = {} if bare or path == tensor.name else {"name": tensor.name}
+        old = extras.arrays.get(tensor.sources[0]) if len(tensor.sources) == 1 else None
+        documents[path] = _array_document(tensor, chunk, mark, old)
+    if not bare:
+        groups = {group for path in paths.values() for group in _ancestors(path)}
+        for path in [*sorted(groups), ""]:
+            attributes = dict(extras.groups[path].attributes) if path in extras.groups else {}
+            if not path:
+                attributes[MARK] = {"arrays": list(paths.values())}
+            documents[path] = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    files = [
+        PackedFile(child(child(request.url, path), V3_DOCUMENT), [_json_bytes(document)])
+        for path, document in documents.items()
+    ]
+    lost = [path for path, n in extras.groups.items() if n.attributes and path not in documents]
+    warning = f"The groups {first_few(lost)} hold no tensor, so their attributes are left out."
+    return Layout(
+        (request.url,),
+        is_folder=True,
+        files=files,
+        chunked=chunked,
+        warnings=[warning] if lost else [],
+    )
+
+
+def _json_bytes(document: Mapping[str, Any]) -> bytes:
+    return json.dumps(document, indent=2).encode() + b"\n"
+
+
+def _chunk_shape(tensor: OutputTensor, max_bytes: int) -> Shape:
+    """The largest runs that fit, evened out so that the last chunk needs little padding."""
+    largest = contiguous_shape(tensor.shape, max_bytes // tensor.dtype.itemsize)
+    return tuple(
+        int(-(-size // -(-size // step))) if size else 1
+        for size, step in zip(tensor.shape, largest, strict=True)
+    )
+
+
+def _array_document(
+    tensor: OutputTensor, chunk: Shape, mark: Mapping[str, str], old: Node | None
+) -> dict[str, Any]:
+    document: dict[str, Any] = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(map(int, tensor.shape)),
+        "data_type": tensor.dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": _zero(tensor.dtype),
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+        "attributes": {**(old.attributes if old else {}), MARK: mark},
+    }
+    if old and old.document.get("data_type") == tensor.dtype.name:
+        document["fill_value"] = old.document["fill_value"]
+    labels = old and old.document.get("dimension_names")
+    if isinstance(labels, list) and len(labels) == len(tensor.shape):
+        document["dimension_names"] = labels
+    return document
+
+
+def _zero(dtype: np.dtype[Any]) -> object:
+    if dtype.name == "float8_e8m0fnu":
+        return "NaN"  # It has only powers of two.
+    return [0.0, 0.0] if dtype.kind == "c" else np.zeros((), dtype).item()
+
+
+def _paths(names: Sequence[str]) -> dict[str, str]:
+    """Each name as its own path where zarr and every file system allow, else escaped."""
+    groups: dict[str, str] = {}
+    usable = [name for name in names if _is_usable(name)]
+    for name in usable:
+        for group in _ancestors(name):
+            groups.setdefault(_folded(group), group)
+    taken = set(groups)
+    paths = {}
+    for name in usable:
+        spelt_alike = all(groups[_folded(group)] == group for group in _ancestors(name))
+        if spelt_alike and _folded(name) not in taken:
+            paths[name] = name
+            taken.add(_folded(name))
+    for name in names:
+        if name not in paths:
+            digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
+            path = f"{re.sub(r'[^A-Za-z0-9.]+', '_', name).strip('._')[:100] or 'tensor'}-{digest}"
+            while _folded(path) in taken:
+                path += "_"
+            paths[name] = path
+            taken.add(_folded(path))
+    return {name: paths[name] for name in names}
+
+
+def _is_usable(name: str) -> bool:
+    if not name.isprintable() or "\\" in name or len(name.encode()) > _MAX_PATH_BYTES:
+        return False
+    parts = _folded(name).split("/")
+    return not any(part in _RESERVED or part.startswith("__") for part in parts)
+
+
+def _ancestors(path: str) -> Iterator[str]:
+    return (path[:at] for at, character in enumerate(path) if character == "/")
+
+
+def _folded(path: str) -> str:
+    """What a file system that ignores case sees."""
+    return unicodedata.normalize("NFD", path).casefold()
