@@ -1,0 +1,89 @@
+"""The bytes of a file from any offset, also if the file is gzipped."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from zlib_ng import zlib_ng
+
+from warmstart._checkpoints.refusals import damaged
+from warmstart._protocols import FileInfo, Storage
+from warmstart._sizes import KIB, MIB
+from warmstart._storage.reading import read_bytes, read_pieces
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_FRAMING = 31
+_PIECE_BYTES = 256 * KIB
+_MAX_BOOKMARKS = 128  # Each holds about 40 KiB of the decompressor's state.
+
+
+def unzipped_head(head: bytes) -> bytes:
+    if not head.startswith(_GZIP_MAGIC):
+        return head
+    try:
+        return zlib_ng.decompressobj(_GZIP_FRAMING).decompress(head, len(head) * 16)
+    except zlib_ng.error:
+        return b""
+
+
+class _Bookmark(NamedTuple):
+    position: int
+    stored_position: int
+    stream: Any
+
+
+class Content:
+    """gzip can only be read forwards, so each read resumes from the nearest bookmark."""
+
+    def __init__(self, storage: Storage, file: FileInfo) -> None:
+        self.url = file.url
+        self._storage, self._file = storage, file
+        self._gzipped = read_bytes(storage, file, 0, 2) == _GZIP_MAGIC
+        self._spread = [_Bookmark(0, 0, zlib_ng.decompressobj(_GZIP_FRAMING))]
+        self._spacing = MIB
+        self._recent: deque[_Bookmark] = deque(maxlen=16)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Content, (self._storage, self._file)
+
+    def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        if not self._gzipped:
+            yield from read_pieces(
+                self._storage, self._file, start, stop and min(stop, self._file.size)
+            )
+            return
+        earlier = (mark for mark in (*self._spread, *self._recent.copy()) if mark.position <= start)
+        for position, piece in self._inflate(max(earlier, key=lambda mark: mark.position)):
+            if position + len(piece) > start:
+                yield piece[max(0, start - position) : None if stop is None else stop - position]
+            if stop is not None and position + len(piece) >= stop:
+                return
+
+    def _inflate(self, mark: _Bookmark) -> Iterator[tuple[int, bytes]]:
+        position, stored, stream = mark.position, mark.stored_position, mark.stream.copy()
+        data = b""
+        while True:
+            self._remember(_Bookmark(position, stored, stream.copy()))
+            data = data or read_bytes(self._storage, self._file, stored, stored + MIB)
+            try:
+                piece = stream.decompress(data, _PIECE_BYTES)
+            except zlib_ng.error as error:
+                raise damaged(self.url, f"its gzip stream is broken ({error})") from error
+            if not (data or piece or stream.eof):
+                raise damaged(self.url, "its gzip stream is truncated")
+            rest = stream.unused_data if stream.eof else stream.unconsumed_tail
+            stored, data = stored + len(data) - len(rest), rest
+            yield position, piece
+            position += len(piece)
+            if stream.eof:
+                if stored == self._file.size:
+                    return
+                stream = zlib_ng.decompressobj(_GZIP_FRAMING)
+
+    def _remember(self, mark: _Bookmark) -> None:
+        # Every bookmark is valid, so threads that race here lose at most some speed.
+        self._recent.append(mark)
+        if mark.position >= self._spread[-1].position + self._spacing:
+            self._spread = [*self._spread, mark]
+            if len(self._spread) > _MAX_BOOKMARKS:
+                self._spread, self._spacing = self._spread[::2], 2 * self._spacing

@@ -1,0 +1,97 @@
+"""Cut a word-vector file into records. Tokens and rows both come from here, so they agree."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from warmstart._checkpoints.refusals import damaged
+from warmstart._checkpoints.word2vec.content import Content
+from warmstart._checkpoints.word2vec.dialect import Dialect, find_dialect
+from warmstart._protocols import FileInfo, Storage
+
+
+class Record(NamedTuple):
+    token: bytes
+    values: bytes
+    """Raw float32 values, or their text."""
+    line: int
+    """From 1. In a binary file, each record counts as a line."""
+    end: int
+    """The offset behind it."""
+
+
+def iter_tokens(storage: Storage, file: FileInfo) -> Iterator[tuple[int, bytes]]:
+    """The line number and undecoded token of each row, in order. Holds a few MiB."""
+    content = Content(storage, file)
+    return ((record.line, record.token) for record in all_records(content, find_dialect(content)))
+
+
+def all_records(content: Content, dialect: Dialect) -> Iterator[Record]:
+    count = 0
+    for record in records(content, dialect, dialect.start, None, dialect.first_line):
+        count += 1
+        yield record
+    if dialect.count not in (None, count):
+        raise damaged(
+            content.url, f"its header promises {dialect.count:,} vectors, but it holds {count:,}"
+        )
+
+
+def records(
+    content: Content, dialect: Dialect, start: int, stop: int | None, line: int
+) -> Iterator[Record]:
+    """The records between two offsets, the first of which is on `line`."""
+    cut = _binary_records if dialect.binary else _text_records
+    return cut(content.url, dialect, content.pieces(start, stop), start, line)
+
+
+def _text_records(
+    url: str, dialect: Dialect, pieces: Iterable[bytes], offset: int, line: int
+) -> Iterator[Record]:
+    data = b""
+    for piece in chain(pieces, [b"\n"]):
+        data += piece
+        start = 0
+        while end := data.find(b"\n", start) + 1:
+            if text := data[start:end].rstrip():
+                yield Record(*_split(url, text, dialect.width, line), line, offset + end)
+            start, line = end, line + 1
+        data, offset = data[start:], offset + start
+        if len(data) > dialect.max_record_bytes:
+            raise damaged(url, f"line {line:,} has over {dialect.max_record_bytes:,} bytes")
+
+
+def _split(url: str, text: bytes, width: int, line: int) -> tuple[bytes, bytes]:
+    """The last `width` fields are the vector, so a token may hold spaces."""
+    if text.count(b" ") == width and b"\t" not in text:
+        token, _, values = text.partition(b" ")
+    else:
+        fields = text.rsplit(None, width)
+        if len(fields) == width and text[:1].isspace():
+            fields.insert(0, text[: len(text) - len(text.lstrip()) - 1])
+        if len(fields) <= width:
+            raise damaged(url, f"line {line:,} has {len(fields) - 1:,} of its {width:,} numbers")
+        token, values = fields[0], b" ".join(fields[1:])
+    if b"\r" in token.strip():
+        raise damaged(url, f"line {line:,} holds a bare CR, but lines must end in LF or CRLF")
+    return token, values
+
+
+def _binary_records(
+    url: str, dialect: Dialect, pieces: Iterable[bytes], offset: int, line: int
+) -> Iterator[Record]:
+    size, data = 4 * dialect.width, b""
+    for piece in pieces:
+        data += piece
+        start = 0
+        while (values := data.find(b" ", start) + 1) and values + size <= len(data):
+            # The C tool ends each record with a line break, and gensim does not.
+            token = data[start : values - 1].lstrip(b"\n")
+            start = values + size
+            yield Record(token, data[values:start], line, offset + start)
+            line += 1
+        data, offset = data[start:], offset + start
+        if len(data) > dialect.max_record_bytes:
+            break
+    if data.strip(b"\r\n") or len(data) > dialect.max_record_bytes:
+        raise damaged(url, f"vector {line - dialect.first_line + 1:,} is cut short or has no token")
