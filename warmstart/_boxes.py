@@ -58,6 +58,12 @@ def contiguous_shape(shape: Shape, max_elements: int) -> Shape:
     return tuple(reversed(block))
 
 
+def ranges(start: int, stop: int, step: int) -> Iterator[slice]:
+    """Cut a range along the multiples of `step`."""
+    for first in range(start - start % step, stop if start < stop else 0, step):
+        yield slice(max(first, start), min(first + step, stop))
+
+
 def grid(area: Box, block: Shape) -> Iterator[Box]:
     """Cut `area` along the multiples of `block`, in row-major order."""
     if 0 in shape_of(area):
@@ -66,9 +72,7 @@ def grid(area: Box, block: Shape) -> Iterator[Box]:
         yield ()
         return
     # Not itertools.product, which would hold every cut of a billion-row axis.
-    part, step = area[0], block[0]
-    for start in range(part.start - part.start % step, part.stop, step):
-        first = slice(max(start, part.start), min(start + step, part.stop))
+    for first in ranges(area[0].start, area[0].stop, block[0]):
         for rest in grid(area[1:], block[1:]):
             yield (first, *rest)
 

@@ -80,6 +80,13 @@ class NoSpaceError(StorageError, code="no_space"):
 class InputChangedError(WarmstartError, code="input_changed"):
     """An input changed while the job was reading it."""
 
+    @classmethod
+    def of(cls, url: str) -> "InputChangedError":
+        return cls(
+            f"{url} changed while the job was reading it. "
+            "Run the job again once nothing is writing to it."
+        )
+
 
 class OutsideRootsError(WarmstartError, code="outside_roots"):
     """A path resolves outside the folders that the operator allows."""

@@ -84,9 +84,9 @@ class Tensor(ABC):
     def take_into(self, ids: Ids, out: Array, max_rows: int) -> None:
         """Put row `ids[i]` into `out[i]`, for ascending ids that may repeat.
 
-        Holds at most `max_rows` other rows, or one row of stored chunks, each read once.
+        Holds at most `max_rows` other rows. If a stored chunk has no more, it is read once.
         """
-        window = self.chunks[0] if self.chunks else self._window_rows(max_rows)
+        window = min(self.chunks[0], max_rows) if self.chunks else self._window_rows(max_rows)
         cuts = np.diff(ids // window) > 0
         if not self.chunks:
             cuts |= np.diff(ids) > self._gap_rows()

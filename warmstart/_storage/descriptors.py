@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from warmstart._crc import Bytes
-from warmstart._errors import NoSpaceError, StorageError, WarmstartError
+from warmstart._errors import InputChangedError, NoSpaceError, StorageError, WarmstartError
+from warmstart._protocols import FileInfo
 
 
 @contextmanager
@@ -23,6 +24,27 @@ def explained(verb: str, path: str) -> Iterator[None]:
                 f"{cause} Free some space, raise the limit on file size, or use another disk."
             ) from error
         raise StorageError(f"{cause} Check the path and its permissions.") from error
+
+
+def describe(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns), str(status.st_ino))
+
+
+@contextmanager
+def opened_unchanged(file: FileInfo) -> Iterator[int]:
+    """A descriptor for `file`. Raises afterwards unless it is still the file that was found."""
+    try:
+        descriptor = os.open(file.url, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
+        raise InputChangedError.of(file.url) from None
+    try:
+        yield descriptor
+    finally:
+        # Afterwards, so that a change during the read is seen, and explains a short one.
+        now = describe(file.url, os.fstat(descriptor))
+        os.close(descriptor)
+        if now != file or now.identity != file.identity:
+            raise InputChangedError.of(file.url)
 
 
 def write_at(descriptor: int, offset: int, data: Bytes) -> None:

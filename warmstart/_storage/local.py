@@ -5,10 +5,12 @@ import shutil
 import stat
 from collections.abc import Iterator
 
-from warmstart._errors import InputChangedError, NoSpaceError, StorageError
+from warmstart._errors import NoSpaceError, StorageError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
 from warmstart._sizes import format_size
-from warmstart._storage.descriptors import explained, read_at
+from warmstart._storage.descriptors import describe, explained, opened_unchanged, read_at
+from warmstart._storage.local_publish import STAGING_PREFIX, recover
+from warmstart._storage.local_transaction import LocalTransaction
 from warmstart._tensor import Ids
 
 
@@ -18,17 +20,6 @@ def nearest_folder(path: str) -> str:
     while not os.path.lexists(folder):
         folder = os.path.dirname(folder)
     return folder
-
-
-def _describe(path: str, status: os.stat_result) -> FileInfo:
-    return FileInfo(path, status.st_size, str(status.st_mtime_ns), str(status.st_ino))
-
-
-def _changed(file: FileInfo) -> InputChangedError:
-    return InputChangedError(
-        f"{file.url} changed while the job was reading it. "
-        "Run the job again once nothing is writing to it."
-    )
 
 
 class LocalStorage:
@@ -42,7 +33,7 @@ class LocalStorage:
             return None
         if not stat.S_ISREG(status.st_mode):
             raise StorageError(f"{url} is a pipe or a device. Save it to a file first.")
-        return _describe(url, status)
+        return describe(url, status)
 
     def is_folder(self, url: str) -> bool:
         return os.path.isdir(url)
@@ -56,7 +47,7 @@ class LocalStorage:
                 for entry in entries:
                     if entry.is_file():
                         try:
-                            yield _describe(entry.path, entry.stat())
+                            yield describe(entry.path, entry.stat())
                         except FileNotFoundError:
                             continue  # Another job's lock file, gone since the listing.
                     elif recursive and entry.is_dir():
@@ -66,25 +57,16 @@ class LocalStorage:
                             pending.append(entry.path)
 
     def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
-        with explained("read", file.url):
-            try:
-                descriptor = os.open(file.url, os.O_RDONLY | os.O_NONBLOCK)
-            except FileNotFoundError:
-                raise _changed(file) from None
-            try:
-                position = 0
-                for offset, size in spans.tolist():
-                    read_at(descriptor, offset, out[position : position + size])
-                    position += size
-            finally:
-                # Afterwards, so that a change during the read is seen, and explains a short one.
-                now = _describe(file.url, os.fstat(descriptor))
-                os.close(descriptor)
-                if now != file or now.identity != file.identity:
-                    raise _changed(file)
+        with explained("read", file.url), opened_unchanged(file) as descriptor:
+            position = 0
+            for offset, size in spans.tolist():
+                read_at(descriptor, offset, out[position : position + size])
+                position += size
 
     def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
         for url in destinations.urls:
+            if f"/{STAGING_PREFIX}" in url:
+                raise StorageError(f"Cannot write {url}: that name is reserved. Choose another.")
             folder = nearest_folder(url)
             if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
                 raise StorageError(
@@ -99,13 +81,9 @@ class LocalStorage:
             )
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
-        from warmstart._storage.local_publish import recover
-
         recover(destinations, dead_attempt)
 
     def begin(
         self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
     ) -> Transaction:
-        from warmstart._storage.local_transaction import LocalTransaction
-
         return LocalTransaction(destinations, attempt, overwrite, monitor)

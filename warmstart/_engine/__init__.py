@@ -1,0 +1,1 @@
+"""Steps, the strategies that carry them out within a budget, and the writing of layouts."""

@@ -1,0 +1,187 @@
+"""Getting a tensor's fill: gathering the statistics it needs, then fitting it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warmstart._boxes import ranges, row_box, shape_of, with_axis
+from warmstart._engine.execution import Execution
+from warmstart._engine.limits import BLOCK_BYTES, FILL_BYTES, Limits, Share, share_out
+from warmstart._engine.runner import Workspace
+from warmstart._engine.sums import BlockSums, SumOrder, Sums, Tally, tile_rows
+from warmstart._protocols import Fill, FitContext, Initializer, RowMap, Statistic, Summary
+from warmstart._tensor import Tensor
+
+
+def reading_unit(source: Tensor, limits: Limits, row_cost: int) -> int:
+    """The rows to read together: a band of stored chunks if one fits, so each is decoded once."""
+    band = min(source.chunks[0], source.shape[0]) if source.chunks else 1
+    fits = band * row_cost + source.read_memory + 2 * FILL_BYTES <= limits.memory
+    return max(1, band) if fits else 1
+
+
+@dataclass(frozen=True)
+class _SumRows:
+    source: Tensor
+    rows: slice
+    order: SumOrder
+
+    def run(self, workspace: Workspace) -> BlockSums:
+        box = row_box(self.source.shape, self.rows.start, self.rows.stop)
+        rows = workspace.array("old", shape_of(box), self.source.dtype)
+        self.source.read_into(box, rows)
+        return self.order.carry_out(rows)
+
+
+@dataclass(frozen=True)
+class _SumColumns:
+    source: Tensor
+    rows: slice
+    columns_at_once: int
+    wanted: frozenset[Statistic]
+    is_token: NDArray[np.bool_]
+
+    def run(self, workspace: Workspace) -> Summary:
+        sums = Sums(self.wanted)
+        rows = row_box(self.source.shape, self.rows.start, self.rows.stop)
+        for columns in ranges(0, self.source.shape[1], self.columns_at_once):
+            box = with_axis(rows, 1, columns.start, columns.stop)
+            block = workspace.array("old", shape_of(box), self.source.dtype)
+            self.source.read_into(box, block)
+            sums.add_rows(np.moveaxis(block, 1, 0), self.is_token[columns])
+        return sums.summary(shape_of(with_axis(rows, 1, 0, 1)))
+
+
+@dataclass(frozen=True)
+class FillRecipe:
+    """All that decides a tensor's fill."""
+
+    name: str
+    source: Tensor
+    maps: Mapping[int, RowMap]
+    initializer: Initializer
+    seed: int
+
+    @property
+    def needed(self) -> bool:
+        return any(row_map.num_missing for row_map in self.maps.values())
+
+    def sums_along(self, axis: int) -> bool:
+        has_gaps = axis in self.maps and self.maps[axis].num_missing > 0
+        return has_gaps and bool(self.initializer.statistics) and self.source.nbytes > 0
+
+    @property
+    def held_memory(self) -> int:
+        """What is held from the first sum until the last block."""
+        size = self.initializer.memory(self.source, self.maps) if self.needed else 0
+        for axis in filter(self.sums_along, self.maps):
+            cells = math.prod(self.source.shape) // self.source.shape[axis]
+            size += cells * 8 * 4 * len(self.initializer.statistics)
+        return size + (self.source.shape[1] if self.sums_along(1) else 0)
+
+    @property
+    def summing_memory(self) -> int:
+        """What a task that sums rows holds beside its block: wide pieces and queued results."""
+        if not self.sums_along(0):
+            return 0
+        width = math.prod(self.source.shape[1:])
+        unsummed = min(tile_rows(self.source.shape) * self.source.row_bytes, self.source.nbytes)
+        return FILL_BYTES + width * 8 * 4 + (2 * unsummed if self.source.chunks else 0)
+
+    def shares(self, limits: Limits) -> dict[int, Share]:
+        """For each axis to sum along, how the old rows that no other stage reads are cut."""
+        source = self.source
+        shares = {}
+        for axis in filter(self.sums_along, self.maps):
+            row_cost = source.row_bytes + 4 if axis == 0 else min(source.row_bytes, BLOCK_BYTES)
+            share = share_out(
+                limits,
+                total=source.shape[0],
+                row_cost=row_cost,
+                overhead=source.read_memory + max(FILL_BYTES, self.summing_memory),
+                wanted=BLOCK_BYTES,
+                unit=reading_unit(source, limits, row_cost),
+            )
+            shares[axis] = self.in_whole_tiles(share) if axis == 0 else share
+        return shares
+
+    def in_whole_tiles(self, share: Share) -> Share:
+        """Round blocks down to tiles, so that no rows wait in a queue to be summed."""
+        tile = tile_rows(self.source.shape)
+        if not self.sums_along(0) or self.source.chunks:
+            return share
+        if share.rows < tile:
+            return replace(share, workers=1)
+        return replace(share, rows=share.rows - share.rows % tile)
+
+
+class Filler:
+    """Makes the fill when it is first asked for. Stages that read old rows feed it before."""
+
+    def __init__(self, recipe: FillRecipe, limits: Limits, execution: Execution) -> None:
+        self._recipe, self._limits, self._execution = recipe, limits, execution
+        self._tally = Tally(recipe.initializer.statistics) if recipe.sums_along(0) else None
+        self._fill: Fill | None = None
+
+    def order_for(self, rows: slice) -> SumOrder | None:
+        """What to sum of `rows`, for a stage that reads the old rows in order from the first."""
+        if self._tally is None:
+            return None
+        is_token = self._recipe.maps[0].holds_token(rows.start, rows.stop)
+        return SumOrder(self._tally.wanted, rows.start, is_token)
+
+    def add(self, sums: BlockSums | None) -> None:
+        if self._tally and sums:
+            self._tally.add(sums)
+
+    def fill(self) -> Fill | None:
+        recipe = self._recipe
+        if self._fill is None and recipe.needed:
+            summaries = {
+                axis: self._sum_rows(share) if axis == 0 else self._sum_columns(share)
+                for axis, share in recipe.shares(self._limits).items()
+            }
+            context = FitContext(
+                recipe.name,
+                recipe.seed,
+                summaries,
+                self._limits.max_rows,
+                self._limits.threads,
+                self._execution.monitor,
+                self._execution.warnings,
+            )
+            self._fill = recipe.initializer.fit(recipe.source, recipe.maps, context)
+        return self._fill
+
+    def _sum_rows(self, share: Share) -> Summary:
+        source, tally = self._recipe.source, self._tally
+        assert tally is not None
+        tasks = (
+            _SumRows(source, rows, order)
+            for rows in ranges(tally.position, source.shape[0], share.rows)
+            if (order := self.order_for(rows))
+        )
+        for sums in self._execution.runner.run(tasks, share.workers):
+            tally.add(sums)
+            self._execution.advance()
+        return tally.summary((1, *source.shape[1:]))
+
+    def _sum_columns(self, share: Share) -> Summary:
+        source, wanted = self._recipe.source, self._recipe.initializer.statistics
+        is_token = self._recipe.maps[1].holds_token(0, source.shape[1])
+        at_once = max(1, BLOCK_BYTES * source.shape[1] // source.row_bytes)
+        tasks = (
+            _SumColumns(source, rows, at_once, wanted, is_token)
+            for rows in ranges(0, source.shape[0], share.rows)
+        )
+        parts = []
+        for part in self._execution.runner.run(tasks, share.workers):
+            parts.append(part)
+            self._execution.advance()
+        if not parts[0].count:
+            return parts[0]
+        joined = {name: np.concatenate([getattr(p, name) for p in parts]) for name in wanted}
+        return Summary(parts[0].count, **joined)

@@ -1,0 +1,85 @@
+"""Tasks, and running them on this process's threads."""
+
+import itertools
+import math
+import queue
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from warmstart._boxes import Shape
+from warmstart._tensor import Array
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Workspace:
+    """One worker's buffers. They are reused from task to task, which spares the page faults."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def array(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers.pop(name, None)
+            self._buffers[name] = np.empty(size, np.uint8)
+        return self._buffers[name][:size].view(dtype).reshape(shape)
+
+
+class Task(Protocol[Result]):
+    """A block's work. Given to a cluster it is picklable and repeatable, and its result small."""
+
+    def run(self, workspace: Workspace) -> Result: ...
+
+
+class Runner(Protocol):
+    def run(self, tasks: Iterable[Task[Result]], workers: int) -> Iterator[Result]:
+        """Run `tasks`, drawing only a few ahead, and yield their results in order.
+
+        At most `workers` tasks run at once in any one process. They start in order.
+        """
+
+    def close(self) -> None:
+        """Drop the tasks that have not started, and wait for the others."""
+
+
+class ThreadRunner:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._pool: ThreadPoolExecutor | None = None
+
+    def run(self, tasks: Iterable[Task[Result]], workers: int) -> Iterator[Result]:
+        if workers == 1:
+            workspace = Workspace()
+            for task in tasks:
+                yield task.run(workspace)
+            return
+        idle: queue.SimpleQueue[Workspace] = queue.SimpleQueue()
+        for _ in range(workers):
+            idle.put(Workspace())
+
+        def work(task: Task[Result]) -> Result:
+            workspace = idle.get()
+            try:
+                return task.run(workspace)
+            finally:
+                idle.put(workspace)
+
+        self._pool = pool = ThreadPoolExecutor(min(workers, self._threads), "warmstart")
+        upcoming = iter(tasks)
+        pending: deque[Future[Result]] = deque()
+        while True:
+            room = 2 * workers - len(pending)
+            pending.extend(pool.submit(work, task) for task in itertools.islice(upcoming, room))
+            if not pending:
+                break
+            yield pending.popleft().result()
+        pool.shutdown()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)

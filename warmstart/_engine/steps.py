@@ -1,0 +1,111 @@
+"""The steps that read one source tensor: a copy, and a remap."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from warmstart._boxes import Shape
+from warmstart._engine.execution import Execution, Schedule
+from warmstart._engine.filling import Filler, FillRecipe
+from warmstart._engine.limits import Cost, Limits
+from warmstart._engine.runner import Workspace
+from warmstart._engine.strategies import Route, choose_route
+from warmstart._engine.table import KnownFill, Table
+from warmstart._engine.targets import Target, Written
+from warmstart._protocols import Initializer, RowMap
+from warmstart._tensor import Tensor
+
+
+@dataclass(frozen=True)
+class CopyStep:
+    name: str
+    source: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def schedule(self, limits: Limits) -> Schedule:
+        route = choose_route(Table(self.source, {}), limits)
+        cost = replace(route.cost, warnings=_chunk_warnings(self.name, self.source, limits))
+        return _Scheduled(self.source, route, None, limits, cost)
+
+
+@dataclass(frozen=True)
+class RemapStep:
+    name: str
+    """Seeds the random fill, so tied tensors share one step."""
+    source: Tensor
+    maps: Mapping[int, RowMap]
+    initializer: Initializer
+    seed: int
+
+    @property
+    def shape(self) -> Shape:
+        return Table(self.source, self.maps).shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def schedule(self, limits: Limits) -> Schedule:
+        recipe = FillRecipe(self.name, self.source, self.maps, self.initializer, self.seed)
+        held = recipe.held_memory
+        rest = replace(limits, memory=limits.memory - held)
+        table = Table(self.source, self.maps, recipe.summing_memory, recipe.in_whole_tiles)
+        route = choose_route(table, rest)
+        summing = max((share.memory for share in recipe.shares(rest).values()), default=0)
+        cost = replace(
+            route.cost,
+            memory=held + max(route.cost.memory, summing),
+            warnings=_chunk_warnings(self.name, self.source, limits),
+        )
+        return _Scheduled(self.source, route, recipe, rest, cost)
+
+
+@dataclass(frozen=True)
+class _Confirm:
+    source: Tensor
+
+    def run(self, workspace: Workspace) -> None:
+        self.source.confirm()
+
+
+@dataclass(frozen=True)
+class _Scheduled:
+    source: Tensor
+    route: Route
+    recipe: FillRecipe | None
+    limits: Limits
+    cost: Cost
+
+    def run(self, target: Target, execution: Execution) -> Iterator[Written]:
+        filler = Filler(self.recipe, self.limits, execution) if self.recipe else KnownFill()
+        yield from self.route.run(target, filler, execution)
+        # Else damaged values would come out under a fresh, valid checksum.
+        list(execution.runner.run([_Confirm(self.source)], 1))
+
+
+def _chunk_warnings(name: str, source: Tensor, limits: Limits) -> tuple[str, ...]:
+    if not source.shape:
+        return ()
+    stored = min(source.chunks[0], source.shape[0]) if source.chunks else 0
+    written = limits.chunk[0] if limits.chunk else 0
+    warnings = [
+        f"Tensor {name!r} is {verb} in chunks of {rows:,} rows, more than max_rows_in_memory "
+        f"({limits.max_rows:,}); a chunk cannot be split, so one is held at a time."
+        for verb, rows in (("stored", stored), ("written", written))
+        if rows > limits.max_rows
+    ]
+    if 3 * stored * source.row_bytes > limits.memory:
+        warnings.append(
+            f"Tensor {name!r} is stored in chunks of {stored:,} rows, which max_memory can barely "
+            "hold, so a chunk may be decoded several times. A larger budget is faster."
+        )
+    return tuple(warnings)

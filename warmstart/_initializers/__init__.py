@@ -1,0 +1,1 @@
+"""Values for the rows that no old row feeds."""

@@ -1,0 +1,48 @@
+"""Putting computed values into a tensor's dtype, without letting any turn into another."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from warmstart._errors import InitError
+from warmstart._tensor import Array
+
+
+def is_real_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.name.startswith(("float", "bfloat"))
+
+
+def holds_whole_numbers(dtype: np.dtype[Any]) -> bool:
+    return not is_real_float(dtype) and dtype.kind != "c"
+
+
+def cast(values: Array, dtype: np.dtype[Any], name: str) -> Array:
+    """Round `values` to `dtype`. Refuses one that is out of its range."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        raise InitError(
+            f"Tensor {name!r} is {dtype} and cannot hold complex values. Give real ones."
+        )
+    if values.dtype.kind not in "iufc":
+        values = values.astype(np.float64)
+    with np.errstate(all="ignore"):
+        if holds_whole_numbers(dtype):
+            values = np.rint(values) if values.dtype.kind == "f" else values
+            low, high = (0, 1) if dtype.kind == "b" else _integer_range(dtype)
+            fits = (values >= low) & (values < high + 1)
+        else:
+            high = float(ml_dtypes.finfo(dtype).max)
+            fits = (np.abs(values) <= np.float64(high)) | ~np.isfinite(values)
+        if not fits.all():
+            raise InitError(
+                f"Tensor {name!r} is {dtype}, which cannot hold the fill value "
+                f"{values[~fits].flat[0]}. Give an `init` whose values are within its range."
+            )
+        return values.astype(dtype)
+
+
+def _integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    limits = ml_dtypes.iinfo(dtype)
+    return int(limits.min), int(limits.max)

@@ -1,0 +1,46 @@
+"""One value for every new cell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from warmstart._boxes import Box
+from warmstart._errors import InitError
+from warmstart._initializers.casting import cast, holds_whole_numbers
+from warmstart._protocols import Fill, FitContext, RowMap, Statistic
+from warmstart._tensor import Array, Tensor
+
+
+@dataclass(frozen=True)
+class ConstantFill:
+    value: Array
+
+    def read(self, axis: int, box: Box) -> Array:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: int | float
+    statistics: frozenset[Statistic] = frozenset()
+
+    def check(self, name: str, old: Tensor, maps: Mapping[int, RowMap]) -> None:
+        self._stored(name, old)
+
+    def memory(self, old: Tensor, maps: Mapping[int, RowMap]) -> int:
+        return 0
+
+    def fit(self, old: Tensor, maps: Mapping[int, RowMap], context: FitContext) -> Fill:
+        return ConstantFill(self._stored(context.name, old))
+
+    def _stored(self, name: str, old: Tensor) -> Array:
+        stored = cast(np.array([self.value]), old.dtype, name).reshape(())
+        # Rounding is expected of floats, but float8 has no infinity and would store NaN.
+        exact = holds_whole_numbers(old.dtype) or self.value in (np.inf, -np.inf)
+        if exact and stored.item() != self.value:
+            raise InitError(
+                f"Tensor {name!r} is {old.dtype}, which cannot hold the constant {self.value}. "
+                "Give a value that it can."
+            )
+        return stored
