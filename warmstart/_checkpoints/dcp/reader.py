@@ -1,0 +1,151 @@
+"""Open a distributed checkpoint's folder."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from warmstart._checkpoints.dcp.chunks import StoredChunk
+from warmstart._checkpoints.dcp.index import INDEX_NAME, Entry, Index, Span, read_index
+from warmstart._checkpoints.model import Checkpoint, Probe, Slot
+from warmstart._checkpoints.pickles.reader import check_size
+from warmstart._checkpoints.refusals import damaged, first_few
+from warmstart._checkpoints.tiled import TiledTensor
+from warmstart._checkpoints.torch.zip_reader import Archive
+from warmstart._errors import CorruptCheckpointError, UnknownFormatError, UnsupportedError
+from warmstart._protocols import FileInfo, Storage
+from warmstart._sizes import KIB
+from warmstart._storage.reading import read_bytes
+from warmstart._tensor import Tensor
+from warmstart._urls import child, name_of, named_by, parent
+
+# An item this small has no room for a table, so it is not worth opening.
+_SMALL_ITEM_BYTES = 2 * KIB
+_NOT_SIDE_FILES = re.compile(r"\.metadata|.*\.distcp|warmstart\.json")
+
+
+@dataclass(frozen=True)
+class Extras:
+    index: Index
+    files: Mapping[str, FileInfo]
+    side_files: Sequence[FileInfo]
+
+
+def recognises(probe: Probe) -> bool:
+    if not probe.is_folder:
+        return probe.file is not None and name_of(probe.url) == INDEX_NAME
+    marks = (INDEX_NAME, "__0_0.distcp", "__1_0.distcp")
+    return any(probe.storage.find(child(probe.url, name)) for name in marks)
+
+
+def read(probe: Probe) -> Checkpoint:
+    storage, folder = probe.storage, probe.url if probe.is_folder else parent(probe.url)
+    url = child(folder, INDEX_NAME)
+    index = read_index(_index_bytes(storage, folder), url)
+    spans = [chunk.span for entry in index.tensors.values() for chunk in entry.chunks]
+    files = _find_files(storage, url, [*spans, *index.items.values()])
+    tensors = {}
+    first_names: dict[Entry, str] = {}
+    for name, entry in index.tensors.items():
+        tensors[name] = _open_tensor(storage, files, name, entry, folder)
+        if entry.chunks and first_names.setdefault(entry, name) != name:
+            tensors[name].alias_of = first_names[entry]
+    side_files = sorted(
+        (
+            file
+            for file in storage.list(folder, recursive=False)
+            if not _NOT_SIDE_FILES.fullmatch(name_of(file.url)) and name_of(file.url) not in files
+        ),
+        key=lambda file: file.url,
+    )
+    losses = ["the values that are not tensors"] if index.items else []
+    if side_files:
+        losses.append(f"the files {first_few([name_of(file.url) for file in side_files])}")
+    return Checkpoint(
+        folder,
+        "dcp",
+        tensors,
+        [folder],
+        extras=Extras(index, files, side_files),
+        losses=losses,
+        slots=_find_slots(index),
+        warnings=_hidden_tensors(storage, files, index),
+    )
+
+
+def _index_bytes(storage: Storage, folder: str) -> bytes:
+    file = storage.find(child(folder, INDEX_NAME))
+    if file is None and storage.find(child(folder, f"__0{INDEX_NAME}")):
+        raise UnsupportedError(
+            f"{folder} has an index for each rank, and none for the whole checkpoint. "
+            "Save it without `use_collectives=False`."
+        )
+    if file is None:
+        raise damaged(folder, f"it has no {INDEX_NAME}, the hidden file that is saved last")
+    check_size(file.size, file.url)
+    return read_bytes(storage, file)
+
+
+def _find_files(storage: Storage, index_url: str, spans: Sequence[Span]) -> dict[str, FileInfo]:
+    files: dict[str, FileInfo] = {}
+    for span in spans:
+        if span.file not in files:
+            sound = span.file.isprintable() and len(span.file) < 250
+            file = storage.find(named_by(index_url, span.file)) if sound else None
+            if file is None:
+                raise damaged(parent(index_url), f"its shard {span.file[:250]!r} is missing")
+            files[span.file] = file
+        file, end = files[span.file], span.offset + span.size
+        if end > file.size:
+            raise damaged(file.url, f"it is truncated to {file.size:,} bytes, of at least {end:,}")
+    return files
+
+
+def _open_tensor(
+    storage: Storage, files: Mapping[str, FileInfo], name: str, entry: Entry, folder: str
+) -> Tensor:
+    tiles = []
+    for chunk in entry.chunks:
+        if math.prod(chunk.shape) * entry.dtype.itemsize > chunk.span.size:
+            raise damaged(folder, f"a chunk of {name!r} has too few bytes for its shape")
+        box = tuple(slice(at, at + n) for at, n in zip(chunk.corner, chunk.shape, strict=True))
+        tiles.append((box, StoredChunk(storage, files[chunk.span.file], name, chunk, entry.dtype)))
+    if math.prod(size or 1 for size in entry.shape) * entry.dtype.itemsize >= 1 << 62:
+        raise damaged(folder, f"tensor {name!r} has an impossible shape")
+    tiled = TiledTensor(f"tensor {name!r} in {folder}", entry.shape, entry.dtype, tiles)
+    return tiles[0][1] if len(tiles) == 1 else tiled
+
+
+def _find_slots(index: Index) -> dict[str, Slot]:
+    """State under an optimizer, which shows by its `param_groups`."""
+    optimizers = {
+        path[: path.index("param_groups")]
+        for path in index.paths.values()
+        if "param_groups" in path
+    }
+    slots = {}
+    for name in index.tensors:
+        path = index.paths.get(name, ())
+        for at in range(len(path) - 2):
+            if path[at] == "state" and path[:at] in optimizers:
+                parameter, role = str(path[at + 1]), ".".join(map(str, path[at + 2 :]))
+                slots[name] = Slot(None if parameter.isdigit() else parameter, role)
+    return slots
+
+
+def _hidden_tensors(storage: Storage, files: Mapping[str, FileInfo], index: Index) -> list[str]:
+    holders = []
+    for name, span in index.items.items():
+        if span.size > _SMALL_ITEM_BYTES:
+            file = files[span.file]
+            try:
+                records = Archive(storage, file, span.offset, span.size, file.url).records
+            except (UnknownFormatError, CorruptCheckpointError):
+                continue  # A custom planner may store any bytes.
+            if any(record.startswith("data/") for record in records):
+                holders.append(name)
+    warning = (
+        f"The pickled values {first_few(holders)} hold tensors, which are not remapped. "
+        "Keep such tensors in dicts and lists, and save with `flatten_state_dict=True`."
+    )
+    return [warning] if holders else []

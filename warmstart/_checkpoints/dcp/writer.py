@@ -1,0 +1,125 @@
+"""Lay out a distributed checkpoint: a file for each chunk, so that any machine may write one."""
+
+from functools import partial
+
+from warmstart._boxes import contiguous_shape, count_blocks
+from warmstart._checkpoints.dcp.chunks import ChunkArchives, lone_tensor_segments
+from warmstart._checkpoints.dcp.index import (
+    INDEX_NAME,
+    MAX_CHUNKS,
+    Chunk,
+    Entry,
+    Index,
+    Path,
+    Span,
+    write_index,
+)
+from warmstart._checkpoints.dcp.reader import Extras
+from warmstart._checkpoints.model import OutputRequest
+from warmstart._checkpoints.refusals import check_dtypes, first_few
+from warmstart._checkpoints.torch.views import DTYPES
+from warmstart._errors import BudgetError, OutputFormatError
+from warmstart._layout import Layout, OutputTensor, PackedFile, Streamed
+from warmstart._protocols import FileInfo, Storage
+from warmstart._sizes import MIB, format_size
+from warmstart._storage.reading import read_pieces
+from warmstart._urls import child, name_of
+
+# A rank loads every chunk that overlaps its shard whole.
+_USUAL_CHUNK_BYTES = 64 * MIB
+_ITEMS_FILE = "__items.distcp"
+# Lightning and Megatron keep the rest of their state here. Any other file could be a vocabulary,
+# which must not stand beside the new weights.
+_CARRIED_FILES = {"meta.pt", "common.pt", "metadata.json"}
+_NOTHING = Extras(Index({}, {}, {}, {}), {}, [])
+
+
+def lay_out(request: OutputRequest) -> Layout:
+    check_dtypes(request.tensors, DTYPES, "a distributed PyTorch checkpoint")
+    extras = request.source.extras if isinstance(request.source.extras, Extras) else _NOTHING
+    old = extras.index
+    chunked: dict[str, ChunkArchives] = {}
+    entries: dict[str, Entry] = {}
+    paths = {name: old.paths.get(name, (name,)) for name in old.items}
+    files = []
+    for number, tensor in enumerate(request.tensors):
+        if tensor.name in old.items:
+            raise OutputFormatError(
+                f"Tensor {tensor.name!r} would take the name of a value that is not a tensor. "
+                "Rename it to another name."
+            )
+        if tensor.alias_of is not None:
+            chunks = entries[tensor.alias_of].chunks
+        elif tensor.nbytes:
+            chunked[tensor.name] = _cut(request, tensor, number)
+            chunks = chunked[tensor.name].list_chunks()
+        else:
+            # It has no block to make a chunk of, but PyTorch expects one.
+            segments = lone_tensor_segments(tensor.name, tensor.shape, tensor.dtype)
+            files.append(PackedFile(child(request.url, f"__{number}_0.distcp"), segments))
+            span = Span(name_of(files[-1].url), 0, files[-1].size)
+            chunks = (Chunk((0,) * len(tensor.shape), tensor.shape, span),)
+        origin = next(iter(tensor.sources), tensor.name)
+        before = old.tensors.get(origin)
+        properties = before.properties if before and before.dtype == tensor.dtype else None
+        entries[tensor.name] = Entry(tensor.shape, tensor.dtype, chunks, properties)
+        paths[tensor.name] = _path_for(tensor.name, old.paths.get(origin, ()))
+
+    items, item_files = _carry_items(request, extras)
+    side_files, warnings = _carry_side_files(request, extras)
+    index = write_index(Index(entries, items, paths, old.other_fields))
+    files += [*item_files, *side_files, PackedFile(child(request.url, INDEX_NAME), [index])]
+    return Layout((request.url,), True, files, chunked, checksum="crc32", warnings=warnings)
+
+
+def _cut(request: OutputRequest, tensor: OutputTensor, number: int) -> ChunkArchives:
+    size = min(request.max_chunk_bytes, max(_USUAL_CHUNK_BYTES, tensor.nbytes // 4096))
+    chunk = contiguous_shape(tensor.shape, size // tensor.dtype.itemsize)
+    if count_blocks(tensor.shape, chunk) > MAX_CHUNKS:
+        raise BudgetError(
+            f"max_memory allows chunks of {format_size(size)}, which would cut {tensor.name!r} "
+            f"into over {MAX_CHUNKS:,} files. Raise max_memory, or write another format."
+        )
+    return ChunkArchives(request.url, number, tensor.shape, tensor.dtype, chunk)
+
+
+def _path_for(name: str, old_path: Path) -> Path:
+    """Keys that join to `name`, and begin with as many of the old keys as still fit."""
+    for count in range(len(old_path), 0, -1):
+        joined = ".".join(map(str, old_path[:count]))
+        if name == joined and count == len(old_path):
+            return old_path
+        if name.startswith(f"{joined}.") and count < len(old_path):
+            return (*old_path[:count], name.removeprefix(f"{joined}."))
+    return (name,)
+
+
+def _carry_items(
+    request: OutputRequest, extras: Extras
+) -> tuple[dict[str, Span], list[PackedFile]]:
+    items, segments, offset = {}, [], 0
+    for name, span in extras.index.items.items():
+        segments.append(_copy(request.storage, extras.files[span.file], span.offset, span.size))
+        items[name] = Span(_ITEMS_FILE, offset, span.size)
+        offset += span.size
+    return items, [PackedFile(child(request.url, _ITEMS_FILE), segments)] if items else []
+
+
+def _carry_side_files(request: OutputRequest, extras: Extras) -> tuple[list[PackedFile], list[str]]:
+    files, left = [], []
+    for file in extras.side_files:
+        name = name_of(file.url)
+        if name in _CARRIED_FILES:
+            segment = _copy(request.storage, file, 0, file.size)
+            files.append(PackedFile(child(request.url, name), [segment]))
+        else:
+            left.append(name)
+    warning = (
+        f"The files {first_few(left)} in {request.source.url} are no part of the checkpoint, "
+        "and are not copied. Copy those that still hold for the new vocabulary."
+    )
+    return files, [warning] if left else []
+
+
+def _copy(storage: Storage, file: FileInfo, offset: int, size: int) -> Streamed:
+    return Streamed(size, partial(read_pieces, storage, file, offset, offset + size))

@@ -1,0 +1,88 @@
+"""Put a job's tensors where their names say: into the source's tree, or into a flat state dict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from warmstart._checkpoints.pickles.nodes import Node, call, entries_of
+from warmstart._checkpoints.torch.tree import LEFT_OUT, Branch, Place, Tree
+from warmstart._errors import OutputFormatError
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """An output tensor."""
+
+    node: Node
+    origin: Place | None
+    """Where its first source stood."""
+
+
+def flat_state_dict(arrivals: Mapping[str, Arrival]) -> Node:
+    root = call("collections", "OrderedDict")
+    root.pairs = [(name, arrival.node) for name, arrival in arrivals.items()]
+    return root
+
+
+def place_in_tree(tree: Tree, arrivals: Mapping[str, Arrival]) -> object | None:
+    """The source's tree with these tensors for its own. None if it has no dict to take one."""
+    waiting = dict(arrivals)
+
+    def take(place: Place, _: Node) -> object:
+        return waiting.pop(place.name).node if place.name in waiting else LEFT_OUT
+
+    root, branches = tree.rewrite(take)
+    if root is LEFT_OUT:
+        return None
+    # Of two dicts with one name, the inner is a module's table of parameters or children.
+    dicts = {_prefix(branch.keys): branch.copy for branch in branches}
+    taken: dict[int, set[str]] = {}
+    for name, arrival in waiting.items():
+        cuts = [at + 1 for at, letter in enumerate(name) if letter == "."]
+        prefix = next((name[:cut] for cut in [*reversed(cuts), 0] if name[:cut] in dicts), None)
+        if prefix is None:
+            return None
+        key = name.removeprefix(prefix)
+        keys = arrival.origin.keys if arrival.origin else ()
+        parent = dicts[prefix]
+        if _was_below(keys, prefix, dicts) and key.endswith(f".{keys[-1]}"):
+            # Its dict was renamed, so it gets a dict again rather than a dotted key.
+            inner = dicts[name.removesuffix(keys[-1])] = Node("dict")
+            _add(parent, key.removesuffix(f".{keys[-1]}"), inner, name, taken)
+            parent, key = inner, keys[-1]
+        _add(parent, key, arrival.node, name, taken)
+    _prune(branches)
+    return root
+
+
+def _prefix(keys: Sequence[str]) -> str:
+    return "".join(f"{key}." for key in keys)
+
+
+def _was_below(keys: Sequence[str], prefix: str, dicts: Mapping[str, Node]) -> bool:
+    """Whether the tensor at `keys` stood in a dict below the one that `prefix` names."""
+    own = _prefix(keys[:-1])
+    return own != prefix and own.startswith(prefix) and own in dicts
+
+
+def _add(parent: Node, key: str, value: Node, name: str, taken: dict[int, set[str]]) -> None:
+    if id(parent) not in taken:
+        taken[id(parent)] = set(entries_of(parent))
+    if key in taken[id(parent)]:
+        raise OutputFormatError(
+            f"Tensor {name!r} would take the key {key!r}, under which the checkpoint already "
+            "keeps something else. Rename it to another name."
+        )
+    taken[id(parent)].add(key)
+    parent.pairs.append((key, value))
+
+
+def _prune(branches: Sequence[Branch]) -> None:
+    """Remove the dicts that lost every entry, since `load_state_dict` would report their keys."""
+    emptied: set[int] = set()
+    for branch in reversed(branches):
+        copy = branch.copy
+        # An optimizer with empty state loads as a fresh one, and without the key not at all.
+        if "param_groups" not in entries_of(copy):
+            copy.pairs = [(key, value) for key, value in copy.pairs if id(value) not in emptied]
+        if not copy.pairs:
+            emptied.add(id(copy))

@@ -1,0 +1,76 @@
+"""Lay out a `torch.save` file."""
+
+from collections.abc import Mapping, Sequence
+
+from warmstart._checkpoints.model import OutputRequest
+from warmstart._checkpoints.pickles.nodes import Node
+from warmstart._checkpoints.pickles.writer import write_pickle
+from warmstart._checkpoints.refusals import check_dtypes
+from warmstart._checkpoints.torch.placement import Arrival, flat_state_dict, place_in_tree
+from warmstart._checkpoints.torch.reader import Extras, Leaf
+from warmstart._checkpoints.torch.tensors import RefusedTensor
+from warmstart._checkpoints.torch.views import DTYPES, encode
+from warmstart._checkpoints.torch.zip_writer import archive_segments
+from warmstart._layout import Layout, OutputTensor, PackedFile, TensorBytes
+
+
+def lay_out(request: OutputRequest) -> Layout:
+    check_dtypes(request.tensors, DTYPES, "a PyTorch file")
+    for name in (name for tensor in request.tensors for name in tensor.sources):
+        if isinstance(source := request.source.tensors.get(name), RefusedTensor):
+            source.refuse()
+    extras = request.source.extras if isinstance(request.source.extras, Extras) else None
+    arrivals, storages = _describe(request.tensors, extras.leaves if extras else {})
+    warnings = _stale_objects(request, arrivals)
+    root = place_in_tree(extras.tree, arrivals) if extras else None
+    if root is None:
+        root = flat_state_dict(arrivals)
+        if extras and extras.tree.has_other_values:
+            warnings.append(
+                f"{request.source.url} has no dict that could take the new names, so "
+                f"{request.url} is a flat state dict, without the values that are not tensors."
+            )
+    pickled = write_pickle(root, extras.protocol if extras else 2)
+    return Layout(
+        (request.url,),
+        is_folder=False,
+        files=[PackedFile(request.url, archive_segments(pickled, storages))],
+        checksum="crc32",
+        warnings=warnings,
+    )
+
+
+def _describe(
+    tensors: Sequence[OutputTensor], leaves: Mapping[str, Leaf]
+) -> tuple[dict[str, Arrival], list[TensorBytes]]:
+    """Give each tensor a storage of its own, unless it is tied to an earlier one."""
+    arrivals: dict[str, Arrival] = {}
+    storages: list[TensorBytes] = []
+    keys: dict[str, str] = {}
+    # A Parameter that stood in two places is still one object afterwards.
+    nodes: dict[tuple[str, Node | None], Node] = {}
+    for tensor in tensors:
+        if tensor.alias_of is None:
+            keys[tensor.name] = str(len(storages))
+            storages.append(TensorBytes(tensor.name, tensor.nbytes))
+        else:
+            keys[tensor.name] = keys[tensor.alias_of]
+        leaf = leaves.get(tensor.sources[0]) if tensor.sources else None
+        key, like = keys[tensor.name], leaf.node if leaf else None
+        if (key, like) not in nodes:
+            nodes[key, like] = encode(key, tensor.shape, tensor.dtype, like)
+        arrivals[tensor.name] = Arrival(nodes[key, like], leaf.place if leaf else None)
+    return arrivals, storages
+
+
+def _stale_objects(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> list[str]:
+    warnings = []
+    for tensor in request.tensors:
+        origin = arrivals[tensor.name].origin
+        if origin and origin.within and request.source.tensors[origin.name].shape != tensor.shape:
+            warnings.append(
+                f"Tensor {tensor.name!r} changes its shape inside a pickled {origin.within}, whose "
+                "other attributes, such as `num_embeddings`, keep their old values. Load its "
+                "state dict into a newly built model."
+            )
+    return warnings

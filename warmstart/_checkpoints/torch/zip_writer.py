@@ -1,0 +1,90 @@
+"""A `torch.save` archive as segments that can be written in one pass.
+
+`zipfile` cannot do this: the bytes come later, from the engine. Each record's checksum follows
+its data, as in PyTorch's own files.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from warmstart import _crc
+from warmstart._layout import Computed, Segment, TensorBytes, segment_size
+
+_ALIGNMENT = 64  # For `torch.load(mmap=True)`.
+_FULL = 0xFFFFFFFF  # In a 32-bit field: the number is in the zip64 extra field.
+_FLAGS = 0x0808  # UTF-8 names, and the checksum behind the data.
+_VERSION = 45
+_FIRST_OF_1980 = 0x21
+
+
+@dataclass(frozen=True)
+class _Record:
+    name: bytes
+    content: bytes | TensorBytes
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return segment_size(self.content)
+
+    def crc(self, checksums: Mapping[str, int]) -> int:
+        if isinstance(self.content, bytes):
+            return _crc.checksum("crc32", self.content)
+        return checksums[self.content.name] if self.size else 0
+
+    def local_header(self) -> bytes:
+        extra = struct.pack("<HHQQ", 1, 16, 0, 0) if self.size >= _FULL else b""
+        padding = -(self.offset + 30 + len(self.name) + len(extra) + 4) % _ALIGNMENT
+        extra += b"FB" + struct.pack("<H", padding) + b"Z" * padding
+        fields = (_VERSION, _FLAGS, 0, 0, _FIRST_OF_1980, 0, 0, 0, len(self.name), len(extra))
+        return b"PK\x03\x04" + struct.pack("<5H3I2H", *fields) + self.name + extra
+
+    def descriptor(self, crc: int) -> bytes:
+        form = "<IQQ" if self.size >= _FULL else "<III"
+        return b"PK\x07\x08" + struct.pack(form, crc, self.size, self.size)
+
+    def directory_entry(self, crc: int) -> bytes:
+        wide = [number for number in (self.size, self.size, self.offset) if number >= _FULL]
+        extra = struct.pack(f"<HH{len(wide)}Q", 1, 8 * len(wide), *wide) if wide else b""
+        size = min(self.size, _FULL)
+        fields = (_VERSION, _VERSION, _FLAGS, 0, 0, _FIRST_OF_1980, crc, size, size)
+        places = (len(self.name), len(extra), 0, 0, 0, 0, min(self.offset, _FULL))
+        return b"PK\x01\x02" + struct.pack("<6H3I5H2I", *fields, *places) + self.name + extra
+
+
+def archive_segments(pickled: bytes, storages: Sequence[TensorBytes]) -> list[Segment]:
+    """The archive whose pickle knows each of `storages` by its position."""
+    contents: dict[str, bytes | TensorBytes] = {"data.pkl": pickled, "byteorder": b"little"}
+    contents |= {f"data/{key}": storage for key, storage in enumerate(storages)}
+    contents["version"] = b"3\n"
+    segments: list[Segment] = []
+    records = []
+    offset = 0
+    for name, content in contents.items():
+        record = _Record(f"archive/{name}".encode(), content, offset)
+        descriptor = Computed(len(record.descriptor(0)), partial(_descriptor, record))
+        parts = (record.local_header(), content, descriptor)
+        records.append(record)
+        segments += parts
+        offset += sum(map(segment_size, parts))
+    size = sum(len(record.directory_entry(0)) for record in records)
+    directory = Computed(size, partial(_directory, records))
+    return [*segments, directory, _end_records(len(records), offset, size)]
+
+
+def _descriptor(record: _Record, checksums: Mapping[str, int]) -> bytes:
+    return record.descriptor(record.crc(checksums))
+
+
+def _directory(records: Sequence[_Record], checksums: Mapping[str, int]) -> bytes:
+    return b"".join(record.directory_entry(record.crc(checksums)) for record in records)
+
+
+def _end_records(count: int, offset: int, size: int) -> bytes:
+    wide = struct.pack("<Q2H2I4Q", 44, _VERSION, _VERSION, 0, 0, count, count, size, offset)
+    locator = struct.pack("<IQI", 0, offset + size, 1)
+    count = min(count, 0xFFFF)
+    narrow = struct.pack("<4H2IH", 0, 0, count, count, size, min(offset, _FULL), 0)
+    return b"PK\x06\x06" + wide + b"PK\x06\x07" + locator + b"PK\x05\x06" + narrow
