@@ -114,10 +114,10 @@ class _Editor:
             self._attach(new, number)
 
     def _move_slots(self, renamed: Mapping[int, tuple[str, str]]) -> None:
-        for node, link in [(node, link) for node in self.nodes for link in node.slots]:
+        for holder, link in [(node, link) for node in self.nodes for link in node.slots]:
             old, new = map(_slot_path, renamed.get(link.slot, ("", "")))
             if new and new != old:
-                node.slots.remove(link)
+                holder.slots.remove(link)
                 self._reach(new[:-1]).slots.append(SlotLink(link.variable, new[-1], link.slot))
 
     def _attach(self, path: Path, number: int) -> None:

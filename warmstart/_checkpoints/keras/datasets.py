@@ -1,0 +1,96 @@
+"""HDF5 datasets as tensors. Keras stores them as plain bytes, which are read without h5py."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from warmstart._boxes import Box, grid, relative
+from warmstart._checkpoints.dtypes import NUMPY_TYPES, dtype_named
+from warmstart._checkpoints.keras.archive import WEIGHTS, Span
+from warmstart._checkpoints.keras.hdf5 import Dataset, Tree, opened
+from warmstart._checkpoints.refusals import damaged
+from warmstart._checkpoints.stored import CheckedRange, StoredTensor
+from warmstart._errors import UnsupportedError
+from warmstart._protocols import Storage
+from warmstart._sizes import MIB
+from warmstart._tensor import Array, ArrayTensor, Tensor
+
+BFLOAT16 = "bfloat16"
+"""HDF5 has no such type, so Keras stores two opaque bytes and says this in a `dtype` attribute."""
+_MAX_COMPRESSION = 2000
+
+
+def tensors_of(storage: Storage, span: Span, tree: Tree) -> dict[str, Tensor]:
+    checked = None
+    if span.crc32 is not None:
+        checked = CheckedRange(span.offset, span.size, "crc32", span.crc32, WEIGHTS)
+    tensors: dict[str, Tensor] = {}
+    first_names: dict[int, str] = {}
+    for name, dataset in tree.datasets.items():
+        tensors[name] = _tensor(storage, span, name, dataset, checked)
+        if first_names.setdefault(dataset.address, name) != name:
+            tensors[name].alias_of = first_names[dataset.address]
+    return tensors
+
+
+def _tensor(
+    storage: Storage, span: Span, name: str, dataset: Dataset, checked: CheckedRange | None
+) -> Tensor:
+    url, shape, dtype = span.file.url, dataset.shape, _numeric_dtype(dataset)
+    if shape is not None and dataset.strings is not None:
+        return ArrayTensor(dataset.strings.astype(object))
+    if shape is None or dtype is None:
+        raise UnsupportedError(
+            f"{name!r} in {url} holds values of type {dataset.dtype}, which are neither numbers "
+            "nor strings. Save the weights with Keras 3, without it."
+        )
+    size = math.prod(shape) * dtype.itemsize
+    if size > min(dataset.stored_size, span.size) * (_MAX_COMPRESSION if dataset.chunks else 1):
+        raise damaged(url, f"the values of {name!r} are missing")
+    if size and dataset.offset is None:
+        return _DecodedTensor(storage, span, name, dataset, dtype, checked)
+    offset = dataset.offset if size and dataset.offset else 0
+    if offset + size > span.size:
+        raise damaged(url, f"the values of {name!r} lie past the end")
+    start = span.offset + offset
+    return StoredTensor(storage, span.file, name, start, shape, dtype, checked=checked)
+
+
+def _numeric_dtype(dataset: Dataset) -> np.dtype[Any] | None:
+    if dataset.dtype == "V2" and str(dataset.attributes.get("dtype")) == BFLOAT16:
+        return dtype_named(BFLOAT16)
+    return np.dtype(dataset.dtype.str) if dataset.dtype.name in NUMPY_TYPES else None
+
+
+class _DecodedTensor(Tensor):
+    """A dataset that h5py has to decode, as after `h5repack` has compressed it."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        span: Span,
+        name: str,
+        dataset: Dataset,
+        dtype: np.dtype[Any],
+        checked: CheckedRange | None,
+    ) -> None:
+        self.shape, self.chunks = dataset.shape or (), dataset.chunks
+        self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        self._storage, self._span, self._name, self._checked = storage, span, name, checked
+
+    @property
+    def read_memory(self) -> int:
+        return 4 * math.prod(self.chunks or self.shape) * self.dtype.itemsize + 4 * MIB
+
+    def read_into(self, box: Box, out: Array) -> None:
+        with opened(self._storage, self._span) as file:
+            dataset = file[self._name]
+            for part in grid(box, self.chunks or self.shape):
+                values = dataset[(*part, ...)]
+                place = (*relative(part, box), ...)
+                out[place] = values.view(self.dtype) if values.dtype == "V2" else values
+
+    def confirm(self) -> None:
+        if self._checked:
+            self._checked.confirm(self._storage, self._span.file)
