@@ -1,0 +1,213 @@
+"""Optimizer state follows its variable: by `slot_of`, by its format's links, by name, by shape."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+
+from warmstart._bindings.slot_axes import slot_vocabularies
+from warmstart._bindings.slot_fills import never_updated
+from warmstart._bindings.slot_names import Clue, VariableFinder, find_clues
+from warmstart._boxes import Shape
+from warmstart._checkpoints.model import Slot
+from warmstart._checkpoints.refusals import first_few
+from warmstart._errors import AmbiguousTensorError, ShapeError, UnknownTensorError
+from warmstart._job import InitOptions, TensorRule, suggest
+from warmstart._plan import Binding
+from warmstart._protocols import Initializer
+from warmstart._tensor import Tensor
+
+
+@dataclass(frozen=True)
+class SlotLinks:
+    bindings: dict[str, Binding] = field(default_factory=dict)
+    """For each slot that moves. It replaces the binding of a slot that the job names itself."""
+    variable_of: dict[str, str] = field(default_factory=dict)
+    """For each slot whose variable is known, whether or not that is remapped."""
+    settled: set[str] = field(default_factory=set)
+    """Slots that are known to need no change."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def follow_variables(
+    tensors: Mapping[str, Tensor],
+    slots: Mapping[str, Slot],
+    bindings: Mapping[str, Binding],
+    slot_rules: Mapping[str, TensorRule],
+    unchanged: Set[str],
+    kept: Set[str],
+) -> SlotLinks:
+    """Decide what becomes of each kept slot, or refuse one that may belong to a remapped tensor.
+
+    `bindings` holds the tensors that the job names, and `slot_rules` those with a `slot_of`.
+    """
+    clues = {name: Clue(None) for name in slot_rules} | find_clues(tensors, slots)
+    linker = _Linker(tensors, clues, bindings)
+    links = linker.links
+    for name in clues:
+        rule = slot_rules.get(name)
+        owners = linker.stated_owner(name, rule) if rule else linker.owners_of(name)
+        if len({tensors[owner].alias_of or owner for owner in owners}) == 1:
+            links.variable_of[name] = owners[0]
+        if name not in kept:
+            continue
+        if name in bindings:
+            linker.fill_named(name, owners)
+        elif name in unchanged:
+            linker.leave_unchanged(name)
+        elif owners:
+            linker.follow(name, owners, rule)
+        else:
+            linker.check_unlinked(name)
+    return links
+
+
+class _Linker:
+    def __init__(
+        self,
+        tensors: Mapping[str, Tensor],
+        clues: Mapping[str, Clue],
+        bindings: Mapping[str, Binding],
+    ) -> None:
+        self.links = SlotLinks()
+        self._tensors, self._clues, self._bindings = tensors, clues, bindings
+        variables = [name for name in tensors if name not in clues]
+        self._finder = VariableFinder(variables)
+        self._by_shape: dict[Shape, list[str]] = defaultdict(list)
+        for name in variables:
+            if tensors[name].dtype.kind not in "biuO":  # Those have no gradient.
+                self._by_shape[tensors[name].shape].append(name)
+        self._peers = Counter(map(self._peer_group, clues))
+
+    def stated_owner(self, name: str, rule: TensorRule) -> list[str]:
+        assert rule.slot_of is not None
+        if rule.slot_of not in self._tensors or rule.slot_of in self._clues:
+            variables = (other for other in self._tensors if other not in self._clues)
+            hint = suggest(rule.slot_of, variables) or " `warmstart inspect` lists the tensors."
+            raise UnknownTensorError(
+                f"{name!r} has `slot_of: {rule.slot_of}`, but there is no such variable.{hint}"
+            )
+        return [rule.slot_of]
+
+    def owners_of(self, name: str) -> list[str]:
+        """The variables that the slot may belong to."""
+        clue, shape = self._clues[name], self._tensors[name].shape
+        if named := self._finder.find(clue.stem) if clue.stem else []:
+            return [owner for owner in named if self._fits(name, owner)] or named
+        owners = self._by_shape.get(shape, []) if clue.by_shape and shape else []
+        # More state of one kind than there are variables of its shape: some of it is row-wise.
+        crowded = self._peers[self._peer_group(name)] > len(owners)
+        return [] if crowded and not any(owner in self._bindings for owner in owners) else owners
+
+    def follow(self, name: str, owners: Sequence[str], rule: TensorRule | None) -> None:
+        maps = [self._map_from(name, owner) for owner in owners]
+        if any(other != maps[0] for other in maps):
+            moving = [owner for owner in owners if owner in self._bindings]
+            still = [owner for owner in owners if owner not in moving]
+            raise AmbiguousTensorError(
+                f"The optimizer state {name!r} could belong to any of "
+                f"{first_few([moving[0], *still, *moving[1:]])}, which are not remapped "
+                f"alike. Say which under `tensors`, as in {_example(name, moving[0])}."
+            )
+        if maps[0] is None:
+            raise self._misfit(name, owners[0], stated=rule is not None)
+        if not maps[0]:
+            self.links.settled.add(name)
+            return
+        stated = (rule.init or rule.slot_init) if rule else None
+        init = stated or self._fill(name, owners)
+        note = f"optimizer state of {' or '.join(owners[:3])}"
+        self.links.bindings[name] = Binding(maps[0], init, note=note)
+
+    def fill_named(self, name: str, owners: Sequence[str]) -> None:
+        binding = self._bindings[name]
+        moving = [owner for owner in owners if owner in self._bindings]
+        # A pattern that matches a variable and its state means its `init` for the variable.
+        shared = any(self._bindings[owner].init is binding.init for owner in moving)
+        if binding.init is None or shared:
+            init = binding.slot_init or self._fill(name, moving)
+            self.links.bindings[name] = replace(binding, init=init)
+
+    def leave_unchanged(self, name: str) -> None:
+        self.links.settled.add(name)
+        owner = self.links.variable_of.get(name)
+        if owner is not None and self._map_from(name, owner):
+            self.links.warnings.append(
+                f"{name!r} is listed in `unchanged`, but looks like optimizer state of the "
+                f"remapped {owner!r}. If it is, its rows no longer belong to their tokens."
+            )
+
+    def check_unlinked(self, name: str) -> None:
+        shape = self._tensors[name].shape
+        for variable, binding in self._bindings.items():
+            whole = self._tensors[variable].shape
+            for rows in (whole[axis] for axis in binding.vocabularies if axis < len(whole)):
+                if rows and any(size and size % rows == 0 for size in shape):
+                    raise AmbiguousTensorError(
+                        f"The optimizer state {name!r} has shape {list(shape)}, so it may hold "
+                        f"values for each of the {rows:,} rows of {variable!r}, but nothing links "
+                        f"them. Add {_example(name, variable)} under `tensors` if it does, or "
+                        "list it in `unchanged` if it does not."
+                    )
+            if len(shape) == 1 and len(whole) > 1 and shape[0] > math.prod(whole) > 0:
+                raise AmbiguousTensorError(
+                    f"The optimizer state {name!r} is one vector of {shape[0]:,} values that fits "
+                    f"no tensor, so it may hold the flattened state of {variable!r}, as with "
+                    "mixed precision or ZeRO. Leave it out with `exclude` and start a fresh "
+                    "optimizer, or list it in `unchanged` if it belongs to other weights."
+                )
+        self.links.settled.add(name)
+
+    def _fill(self, name: str, owners: Sequence[str]) -> InitOptions | Initializer | None:
+        bindings = [self._bindings[owner] for owner in owners]
+        stated = [binding.slot_init for binding in bindings if binding.slot_init]
+        if not stated:
+            return never_updated(self._clues[name].role, bindings[0] if bindings else None)
+        if any(binding.slot_init != stated[0] for binding in bindings):
+            raise AmbiguousTensorError(
+                f"The optimizer state {name!r} could belong to any of {first_few(owners)}, whose "
+                "`slot_init` differs. Give them all the same, or say which with `slot_of`."
+            )
+        return stated[0]
+
+    def _map_from(self, name: str, owner: str) -> dict[int, str] | None:
+        """The slot's vocabularies if it is `owner`'s, or None if it cannot follow that."""
+        if owner not in self._bindings:
+            return {}
+        shapes = self._tensors[name].shape, self._tensors[owner].shape
+        vocabularies = self._bindings[owner].vocabularies
+        return slot_vocabularies(shapes[0], self._clues[name].role, shapes[1], vocabularies)
+
+    def _fits(self, name: str, owner: str) -> bool:
+        slot, variable = self._tensors[name].shape, self._tensors[owner].shape
+        return slot_vocabularies(slot, None, variable, {}) is not None
+
+    def _peer_group(self, name: str) -> tuple[str, str | None, Shape]:
+        """The same for `state.0.sum` and `state.1.sum` of one optimizer, if their shapes are."""
+        return name.rsplit(".", 2)[0], self._clues[name].role, self._tensors[name].shape
+
+    def _misfit(self, name: str, owner: str, *, stated: bool) -> Exception:
+        slot, variable = self._tensors[name].shape, self._tensors[owner].shape
+        problem = (
+            f"The optimizer state {name!r} has shape {list(slot)}, which does not follow from "
+            f"the shape {list(variable)} of its variable {owner!r}"
+        )
+        if len(slot) == 1 and variable and variable[0] and slot[0] % variable[0] == 0:
+            return AmbiguousTensorError(
+                f"{problem}: it keeps {slot[0] // variable[0]:,} values for each row, in an order "
+                "that the checkpoint does not state, as row-wise Adagrad does for a table split "
+                "by columns. Leave it out with `exclude`, and let that state start afresh."
+            )
+        if stated:
+            return ShapeError(f"{problem}. Check `slot_of`, or leave it out with `exclude`.")
+        return AmbiguousTensorError(
+            f"{problem}. Name it with `rows` if its first axis counts tokens, list it in "
+            "`unchanged` if nothing in it depends on them, or leave it out with `exclude`."
+        )
+
+
+def _example(slot: str, variable: str) -> str:
+    """A rule that links the slot, and with it the rest of a torch parameter's state."""
+    parameter = slot.rpartition(".")[0]
+    name = f"{parameter}.*" if parameter.rpartition(".")[2].isdigit() else slot
+    return f'{{name: "{name}", slot_of: "{variable}"}}'
