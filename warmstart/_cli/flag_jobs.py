@@ -1,0 +1,101 @@
+"""Commands that are short for a job: `remap`, `align` and `transplant`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from warmstart._cli.running import run_here
+from warmstart._cli.session import Session
+from warmstart._errors import JobError, OutputExistsError, VocabSizeError
+from warmstart._job import TOKENIZER_VOCABULARY, Job
+from warmstart._settings import Settings
+
+VOCABULARY = "vocab"
+
+_HINTS = {OutputExistsError.code: "On the command line, that is --overwrite."}
+_REMAP_HINTS = _HINTS | {
+    VocabSizeError.code: "A vocabulary's keys go in its flag, as in "
+    "--old-vocab '{path: old.txt, oov_buckets: 1}'.",
+}
+
+
+def remap(
+    session: Session,
+    *,
+    old_vocab: object,
+    new_vocab: object,
+    mode: str | None,
+    save_vocab: str | None,
+    tensors: Sequence[str],
+    axis: str,
+    init: object,
+    threads: int | None,
+    scratch: str | None,
+    **keys: Any,
+) -> None:
+    session.hints = _REMAP_HINTS
+    vocabulary = {"old": old_vocab, "new": new_vocab, "mode": mode, "save_vocab": save_vocab}
+    rule = {"rows" if axis == "0" else "cols": VOCABULARY, "init": init}
+
+    def job_for(names: Sequence[str]) -> Job:
+        rules = [{"name": name, **rule} for name in dict.fromkeys(names)]
+        return _job(vocabularies={VOCABULARY: vocabulary}, tensors=rules, **keys)
+
+    job = job_for(tensors or ["*"])
+    if not tensors:
+        from warmstart._cli.candidates import only_fitting_tensor
+
+        with session.monitor() as monitor:
+            settings = Settings(monitor=monitor, scratch=scratch, whole_process=True)
+            job = job_for([only_fitting_tensor(job, VOCABULARY, int(axis), settings)])
+    run_here(session, job, threads=threads, scratch=scratch)
+
+
+def align(
+    session: Session,
+    *,
+    max_memory: str | None,
+    overwrite: bool,
+    scratch: str | None,
+    **vocabulary: Any,
+) -> None:
+    session.hints = _HINTS
+    job = _job(vocabularies={VOCABULARY: vocabulary}, max_memory=max_memory, overwrite=overwrite)
+    run_here(session, job, scratch=scratch)
+    saved = filter(None, (vocabulary["save_vocab"], vocabulary["save_map"]))
+    session.say([f"Saved {path}"] for path in saved)
+
+
+def transplant(
+    session: Session,
+    *,
+    model: str,
+    tokenizer: str | None,
+    add_tokens: object,
+    retain_tokens: object,
+    donor: str | None,
+    init: object,
+    tensors: Sequence[str],
+    threads: int | None,
+    scratch: str | None,
+    **keys: Any,
+) -> None:
+    session.hints = _HINTS
+    change = {"new": tokenizer, "add": add_tokens, "retain": retain_tokens}
+    rules = [{"name": name, "rows": TOKENIZER_VOCABULARY} for name in dict.fromkeys(tensors)]
+    job = _job(
+        source=model,
+        tokenizer=change | {"donor": donor, "init": init},
+        tensors=rules or None,
+        **keys,
+    )
+    run_here(session, job, threads=threads, scratch=scratch)
+
+
+def _job(**keys: Any) -> Job:
+    """The job that the flags spell. If it is malformed, so is the command line."""
+    try:
+        return Job(**{key: value for key, value in keys.items() if value is not False})
+    except JobError as error:
+        click.get_current_context().fail(str(error))

@@ -1,0 +1,24 @@
+"""The `verify` command."""
+
+from warmstart._cli.session import Session
+from warmstart._cli.text import Styled, counted
+from warmstart._settings import Settings
+from warmstart._urls import resolve
+from warmstart._verify import verify
+
+
+def verify_output(session: Session, output: str) -> None:
+    with session.monitor() as monitor:
+        result = verify(resolve(output), Settings(monitor=monitor, whole_process=True))
+    checked = f"{counted(result.num_tensors, 'tensor')} and {counted(result.num_files, 'file')}"
+    rows = (
+        "equal the source's" if result.compared_with_source else "were not compared with a source"
+    )
+    session.show(
+        result.model_dump(),
+        lambda: [
+            [Styled("Verified", "green", bold=True), f" {result.output}"],
+            [f"  The checksums of {checked} match. Copied rows {rows}."],
+        ],
+    )
+    session.warn(result.warnings)
