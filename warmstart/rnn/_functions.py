@@ -1,0 +1,157 @@
+"""The public functions. They follow TensorFlow's CudnnRNN ops."""
+
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from warmstart._boxes import Shape
+from warmstart._errors import ArgumentError, ShapeError
+from warmstart._tensor import Array
+from warmstart.rnn._cudnn import check_buffer, cudnn_step, gate_views
+from warmstart.rnn._shape import RnnShape
+
+
+class ShapeKeys(TypedDict):
+    rnn_mode: str
+    """rnn_relu, rnn_tanh, lstm or gru."""
+    num_layers: int
+    num_units: int
+    input_size: int
+    direction: NotRequired[str]
+    """unidirectional (the default) or bidirectional."""
+    input_mode: NotRequired[str]
+    """linear_input (the default), skip_input or auto_select."""
+
+
+def params_size(**shape: Unpack[ShapeKeys]) -> int:
+    """The number of elements in the buffer of a network of this shape."""
+    return RnnShape(**shape).size
+
+
+def params_to_canonical(
+    params: ArrayLike, **shape: Unpack[ShapeKeys]
+) -> tuple[list[Array], list[Array]]:
+    """Split a copy of the buffer into (weights, biases), keeping its dtype and bits.
+
+    Each direction of each layer gives its input-side gates, then its recurrent gates. A skipped
+    input has matrices of width 0.
+    """
+    network = RnnShape(**shape)
+    return _canonical_views(_buffer(params, network).copy(), network)
+
+
+def canonical_to_params(
+    weights: Sequence[ArrayLike], biases: Sequence[ArrayLike], **shape: Unpack[ShapeKeys]
+) -> Array:
+    """Join what `params_to_canonical` gives into a flat buffer."""
+    network = RnnShape(**shape)
+    count = 2 * network.gates * network.units.stop
+    if len(weights) != count or len(biases) != count:
+        raise ShapeError(
+            f"There are {len(weights):,} weights and {len(biases):,} biases, but {network} has "
+            f"{count:,} of each. List the input-side and then the recurrent gates of every "
+            "layer and direction."
+        )
+    matrices, vectors = [], []
+    for index, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+        unit, gate = divmod(index, 2 * network.gates)
+        width = network.stored_width(unit) if gate < network.gates else network.num_units
+        matrix = _numbers(f"weights[{index}]", weight)
+        if width or matrix.size:
+            matrices.append(
+                _shaped(f"weights[{index}]", matrix, (network.num_units, width), network)
+            )
+        vectors.append(_shaped(f"biases[{index}]", bias, (network.num_units,), network))
+    parts = [*matrices, *vectors]
+    return np.concatenate([part.ravel() for part in parts], dtype=_common_type(parts))
+
+
+def forward(
+    input: ArrayLike,
+    input_h: ArrayLike | None,
+    input_c: ArrayLike | None,
+    params: ArrayLike,
+    **shape: Unpack[ShapeKeys],
+) -> tuple[Array, Array, Array | None]:
+    """Run the network over `input`, which is [time, batch, input_size].
+
+    States are [layers * directions, batch, num_units]; None means zeros. Only an LSTM reads
+    `input_c`. Returns (output, output_h, output_c), the last being None unless it is an LSTM.
+    """
+    network = RnnShape(**shape)
+    buffer, sequence = _buffer(params, network), _numbers("input", input)
+    if sequence.ndim != 3 or sequence.shape[2] != network.input_size:
+        raise ShapeError(
+            f"input has the shape {list(sequence.shape)}, but {network} needs "
+            f"[time, batch, {network.input_size}]. Give it with time first."
+        )
+    dtype = _common_type([buffer, sequence])
+    dtype = np.dtype(np.float64) if dtype.kind in "iu" else dtype
+    working = np.promote_types(dtype, np.float32)
+    is_lstm = network.rnn_mode == "lstm"
+    steps, batch, _ = sequence.shape
+    h, c = np.zeros((2, network.units.stop, batch, network.num_units), working)
+    for name, state, given in (
+        ("input_h", h, input_h),
+        ("input_c", c, input_c if is_lstm else None),
+    ):
+        if given is not None:
+            state[...] = _shaped(name, given, state.shape, network)
+
+    buffer, sequence = buffer.astype(working, copy=False), sequence.astype(working, copy=False)
+    for layer in range(network.num_layers):
+        output = np.empty((steps, batch, network.directions, network.num_units), working)
+        for side in range(network.directions):
+            unit = layer * network.directions + side
+            for time in reversed(range(steps)) if side else range(steps):
+                h[unit], c[unit] = cudnn_step(
+                    buffer, network, unit, sequence[time], (h[unit], c[unit])
+                )
+                output[time, :, side] = h[unit]
+        sequence = output.reshape(steps, batch, network.directions * network.num_units)
+    return sequence.astype(dtype), h.astype(dtype), c.astype(dtype) if is_lstm else None
+
+
+def _canonical_views(buffer: Array, network: RnnShape) -> tuple[list[Array], list[Array]]:
+    weights: list[Array] = []
+    biases: list[Array] = []
+    for unit in network.units:
+        gates = gate_views(buffer, network, unit)
+        weights += [*gates.input_weights, *gates.recurrent_weights]
+        biases += [*gates.input_biases, *gates.recurrent_biases]
+    return weights, biases
+
+
+def _numbers(name: str, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ShapeError(f"{name} has rows of different lengths. Give a regular array.") from None
+    if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
+        raise ArgumentError(f"{name} has the dtype {array.dtype}. Give real numbers.")
+    return array
+
+
+def _buffer(params: ArrayLike, network: RnnShape) -> Array:
+    buffer = _numbers("params", params)
+    check_buffer("params", buffer.shape, network)
+    return buffer
+
+
+def _shaped(name: str, value: ArrayLike, shape: Shape, network: RnnShape) -> Array:
+    array = _numbers(name, value)
+    if array.shape != shape:
+        raise ShapeError(
+            f"{name} has the shape {list(array.shape)}, but {network} needs {list(shape)}. "
+            "Check the order of the arrays and of their axes."
+        )
+    return array
+
+
+def _common_type(arrays: Sequence[Array]) -> np.dtype[Any]:
+    try:
+        return np.result_type(*{array.dtype for array in arrays})
+    except TypeError:  # bfloat16 has no common type with float16 or the integers.
+        return np.dtype(np.float64)
