@@ -1,0 +1,85 @@
+"""Match two vocabularies, without a checkpoint."""
+
+import os
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from warmstart._job import Job, VocabularySource
+from warmstart._protocols import Unmonitored
+from warmstart._settings import Settings
+from warmstart._sizes import GIB
+from warmstart._storage.router import Router
+from warmstart._storage.scratch import Scratch
+from warmstart._tensor import Ids
+from warmstart._urls import resolve
+from warmstart._vocab.align import AlignContext, align_vocabulary
+from warmstart._vocab.aligned import Aligned
+
+VocabularyLike = str | os.PathLike[str] | Mapping[str, Any] | Iterable[str | bytes | int]
+_NAME = "vocabulary"
+
+
+class Alignment:
+    """How the rows of a new vocabulary follow from an old one's. The counts are the report's."""
+
+    def __init__(self, aligned: Aligned) -> None:
+        self._aligned = aligned
+        report = aligned.report
+        self.old_ids: Ids = np.maximum(aligned.row_map.old_ids(0, report.num_rows), -1)
+        """For each new row its old row, or -1."""
+        self.num_old = report.num_old
+        self.num_new = report.num_new
+        self.num_present = report.num_present
+        self.num_missing = report.num_missing
+        self.num_dropped = report.num_dropped
+        self.num_rows = report.num_rows
+        self.missing_sample = report.missing_sample
+        self.dropped_sample = report.dropped_sample
+
+    @cached_property
+    def tokens(self) -> list[str | None]:
+        """The token of each new row, up to the last that has one. A row without one is None."""
+        return self._aligned.tokens()
+
+    def __repr__(self) -> str:
+        return (
+            f"Alignment(num_present={self.num_present}, num_missing={self.num_missing}, "
+            f"num_dropped={self.num_dropped}, num_rows={self.num_rows})"
+        )
+
+
+def align(
+    old: VocabularyLike, new: VocabularyLike, mode: Literal["replace", "append"] = "replace"
+) -> Alignment:
+    """Match `new` to `old`. Each is a list of tokens, a path, or a dict as in a job."""
+    job = Job(vocabularies={_NAME: {"old": old, "new": new, "mode": mode}})
+    spec = job.vocabularies[_NAME]
+    spec = spec.model_copy(update={"old": _resolved(spec.old), "new": _resolved(spec.new)})
+    context = library_context()
+    try:
+        aligned = align_vocabulary(_NAME, spec, context, None)
+        alignment = Alignment(aligned)
+    except BaseException:
+        context.scratch.close()
+        raise
+    # `tokens` is read on first use, perhaps from scratch.
+    weakref.finalize(alignment, context.scratch.close)
+    for warning in aligned.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return alignment
+
+
+def library_context() -> AlignContext:
+    """What a call that takes no settings aligns with: a job's defaults."""
+    return AlignContext(Router(), Scratch(), Unmonitored(), GIB, Settings().thread_count)
+
+
+def _resolved(source: VocabularySource) -> VocabularySource:
+    if source.path is None:
+        return source
+    return source.model_copy(update={"path": resolve(source.path)})

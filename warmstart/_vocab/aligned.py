@@ -1,0 +1,79 @@
+"""A finished alignment: the map, its account, and what else a job may ask of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from warmstart._job import VocabularySource, token_bytes, token_text
+from warmstart._layout import PackedFile
+from warmstart._protocols import MISSING, RowMap
+from warmstart._report import VocabularyReport
+from warmstart._tensor import Ids
+from warmstart._vocab.entries import read_entries
+from warmstart._vocab.join import join
+from warmstart._vocab.reserved import old_side
+from warmstart._vocab.saving import map_file, vocab_file
+from warmstart._vocab.side import Side
+from warmstart._vocab.spill import blocks, discard
+from warmstart._vocab.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Aligned:
+    row_map: RowMap
+    report: VocabularyReport
+    warnings: list[str]
+    reordered: bool
+    """Whether `append` gave a token another row than `new` does."""
+    _old: Side
+    _output: Side
+    _space: Workspace
+
+    def vocab_file(self, url: str) -> PackedFile:
+        """`save_vocab`. Refuses at once what the format of `url` cannot hold."""
+        return vocab_file(url, self._output, self._space)
+
+    def map_file(self, url: str) -> PackedFile:
+        return map_file(url, self.row_map)
+
+    def tokens(self) -> list[str | None]:
+        """The name of each new row, or None, up to the last row that has one."""
+        side = self._output
+        names: list[str | None] = [None] * side.after_rows.stop
+        for batch, rows in side.named():
+            texts = map(token_text, batch.tokens())
+            if rows[-1] - rows[0] + 1 == len(rows):
+                names[rows[0] : rows[-1] + 1] = texts
+            else:
+                for row, text in zip(rows.tolist(), texts, strict=True):
+                    names[row] = text
+        return names
+
+    def old_rows_of(self, tokens: Iterable[str | bytes]) -> Ids:
+        """The old row of each token, or -1."""
+        return self._rows_of(self._old, tokens)
+
+    def new_rows_of(self, tokens: Iterable[str | bytes]) -> Ids:
+        return self._rows_of(self._output, tokens)
+
+    def missing_rows_in(self, source: VocabularySource) -> tuple[Ids, int]:
+        """For each MISSING row, its token's row in `source` or -1; and the rows of `source`."""
+        space = self._space
+        entries = read_entries(source, "`vocabulary` of the `values` fill", space)
+        self.warnings.extend(entries.listing.warnings)
+        other = old_side(entries, None)
+        found = join(other, self._output.allowing_repeats(), space).old_ids
+        rows = np.empty(self.row_map.num_missing, np.int64)
+        filled = 0
+        for block in blocks(range(self.row_map.num_new), space.batch_rows):
+            part = found[block][self.row_map.old_ids(block.start, block.stop) == MISSING]
+            rows[filled : filled + len(part)] = np.maximum(part, -1)
+            filled += len(part)
+        discard(found)
+        return rows, other.num_rows
+
+    def _rows_of(self, side: Side, tokens: Iterable[str | bytes]) -> Ids:
+        wanted = [token if isinstance(token, bytes) else token_bytes(token) for token in tokens]
+        found = side.find(wanted, self._space)
+        return np.array([found.get(token, -1) for token in wanted], np.int64)

@@ -1,0 +1,1 @@
+"""A module for each vocabulary format. `model` has the seam, `registry` the list."""

@@ -1,0 +1,188 @@
+"""The seam between a vocabulary format and the aligner.
+
+A format is a module in this package, with one line in `registry.FORMATS`. It defines
+
+    def read(listing: Listing) -> Iterator[Batch]
+
+which yields the file's entries in file order, in batches of about `listing.batch_bytes`.
+`batch.batches_of` makes them from single tokens, and `text.lines` splits a file into lines.
+If the file states ids, every batch has `ids`. The reader gets its bytes from `listing.pieces()`,
+`text_pieces()` or `whole()`, which undo gzip, and notes on `listing` what else the file says,
+such as reserved rows that it implies. The aligner applies `skip`, `limit` and reserved rows,
+and checks for blank entries, duplicates and empty files. Damage is `raise listing.error(...)`.
+
+A format that `save_vocab` can write also defines
+
+    def write(saving: Saving) -> Iterator[bytes]
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from zlib_ng import gzip_ng, zlib_ng
+
+from warmstart._errors import OutputFormatError, VocabularyError
+from warmstart._job import MAX_ROWS, VocabularySource
+from warmstart._protocols import FileInfo
+from warmstart._sizes import KIB, MIB
+from warmstart._storage.reading import open_reader, read_bytes, stat
+from warmstart._urls import is_remote
+from warmstart._vocab.batch import Batch, quoted
+from warmstart._vocab.workspace import Workspace
+
+GZIP_MAGIC = b"\x1f\x8b\x08"
+READING_SHARE = 0.125
+"""How much of an alignment's progress the reading of one file stands for."""
+_WIDE_TEXT = re.compile(rb"(?:\xff\xfe|\xfe\xff).*\0|(?:[^\0]\0){4}|(?:\0[^\0]){4}", re.DOTALL)
+
+
+@dataclass
+class Listing:
+    """One vocabulary as it is being read."""
+
+    source: VocabularySource
+    label: str
+    """Names the vocabulary in messages."""
+    space: Workspace
+    unit: str = "line"
+    """What `Batch.numbers` counts."""
+    before: list[bytes] | None = None
+    """Reserved rows that the file implies, like the two that follow. The job's keys win."""
+    oov_buckets: int | None = None
+    oov_position: Literal["after", "before"] | None = None
+    redefined: set[bytes] = field(default_factory=set)
+    """Tokens that the file itself allows to repeat. The last row is the one in use."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def url(self) -> str:
+        assert self.source.path is not None
+        return self.source.path
+
+    @property
+    def batch_bytes(self) -> int:
+        return self.space.batch_bytes
+
+    def error(self, problem: str) -> VocabularyError:
+        """`problem` goes on from the file's name: "is cut off. Copy it again." """
+        return VocabularyError(f"{self.label} {problem}")
+
+    def checked_id(self, token: bytes, row: object) -> int:
+        if type(row) is not int or not 0 <= row < MAX_ROWS:
+            raise self.error(
+                f"gives the token {quoted(token)} the id {row!r:.40}. "
+                f"An id is a whole number from 0 to {MAX_ROWS - 1:,}; correct the file."
+            )
+        return row
+
+    def file(self) -> FileInfo:
+        return stat(self.space.storage, self.url, "vocabulary")
+
+    def pieces(self, file: FileInfo | None = None) -> Iterator[bytes]:
+        """The file's bytes, unzipped, in pieces of `batch_bytes`."""
+        file = file or self.file()
+        # Small requests to an object store are slow.
+        ahead = min(8 * MIB, self.space.memory // 16) if is_remote(file.url) else 0
+        with open_reader(self.space.storage, file, max(16 * KIB, ahead)) as raw:
+            zipped = raw.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC)
+            stream: Any = gzip_ng.open(raw) if zipped else raw  # type: ignore[no-untyped-call]
+            position = 0
+            while True:
+                try:
+                    piece = stream.read(self.batch_bytes)
+                except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:
+                    raise self.error(
+                        f"is a damaged or cut-off gzip file ({error}). Copy it again."
+                    ) from None
+                if not piece:
+                    return
+                self.space.advance(READING_SHARE * (raw.tell() - position) / file.size)
+                position = raw.tell()
+                yield piece
+
+    def is_zipped(self, file: FileInfo) -> bool:
+        return read_bytes(self.space.storage, file, 0, len(GZIP_MAGIC)) == GZIP_MAGIC
+
+    def text_pieces(self) -> Iterator[bytes]:
+        """Like `pieces`, turned from `encoding` to UTF-8, and without a byte order mark."""
+        encoding = self.source.encoding or "utf-8"
+        try:
+            b"\0\0\0\0".decode(encoding, "ignore")
+        except (LookupError, ValueError):
+            raise self.error(
+                f"is given the unknown `encoding` {encoding!r}. Use a name such as utf-16 or "
+                "latin-1."
+            ) from None
+        pieces = self.pieces()
+        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+            pieces = self._recoded(pieces, encoding)
+        first = next(pieces, b"")
+        if is_wide_text(first):
+            raise self.error(
+                "is UTF-16 or UTF-32 text. Set `encoding: utf-16` (or `utf-32`), or save it as "
+                "UTF-8."
+            )
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from pieces
+
+    def whole(self, pieces: Iterator[bytes], growth: int) -> bytes:
+        """All of `pieces`, if `growth` times their size fits in memory."""
+        held, size = [], 0
+        for piece in pieces:
+            size += len(piece)
+            if size * growth > 16 * max(self.space.memory, 256 * MIB):
+                break  # Enough to refuse a file that unzips without end.
+            if size * growth <= max(self.space.memory, 8 * MIB):
+                held.append(piece)
+        self.space.require(size * growth, f"to parse {self.url}")
+        return b"".join(held)
+
+    def _recoded(self, pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+        try:
+            for text in codecs.iterdecode(pieces, encoding):
+                yield text.encode()
+        except UnicodeError as error:
+            cause = getattr(error, "reason", error)
+            raise self.error(
+                f"is not {encoding} text ({cause}). Set `encoding` to what it was saved in."
+            ) from None
+
+
+def is_wide_text(head: bytes) -> bool:
+    return _WIDE_TEXT.match(head[:KIB]) is not None
+
+
+@dataclass(frozen=True)
+class Saving:
+    """The tokens that `save_vocab` writes."""
+
+    url: str
+    batches: Callable[[], Iterator[Batch]]
+    """Starts at the first token each time it is called. `ids` holds the rows."""
+    has_gaps: bool
+    """Whether the rows are more than the tokens' order, so that the file must state them."""
+    states_ids: bool
+    """Whether the vocabulary that the tokens come from stated ids."""
+
+    def refusal(self, token: bytes, cause: str, suffix: str) -> OutputFormatError:
+        return OutputFormatError(
+            f"save_vocab {self.url} cannot hold the token {quoted(token)}, which {cause}. "
+            f"Give save_vocab a name that ends in {suffix}."
+        )
+
+    def refuse_gaps(self) -> None:
+        if self.has_gaps:
+            raise OutputFormatError(
+                f"save_vocab {self.url} cannot hold this vocabulary: its ids leave rows without "
+                "a token, and this format states no ids. Give save_vocab a name that ends in "
+                ".json, .csv or .parquet."
+            )
+
+    def text(self, token: bytes) -> str:
+        try:
+            return token.decode()
+        except UnicodeDecodeError:
+            raise self.refusal(token, "is not UTF-8", ".csv or .parquet") from None

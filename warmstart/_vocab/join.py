@@ -1,0 +1,223 @@
+"""Finds each new token's old row, exactly and within the memory allowed.
+
+Both sides are dealt into partitions by hash, in memory or in scratch. Each partition is then
+sorted by hash, and every pair that this brings together is compared byte by byte.
+"""
+
+import math
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from warmstart._errors import DuplicateTokenError
+from warmstart._protocols import MISSING
+from warmstart._sizes import MIB
+from warmstart._tensor import Array, Ids
+from warmstart._vocab import records as recs
+from warmstart._vocab.batch import Batch, quoted
+from warmstart._vocab.records import WIDTHS, Records, equal_pairs, leaders, rows_of, token_of
+from warmstart._vocab.scratch_map import MapWriter, map_scratch_bytes
+from warmstart._vocab.side import Side
+from warmstart._vocab.spill import Column, Dealer, Spool
+from warmstart._vocab.workspace import Workspace
+
+SAMPLE_SIZE = 10
+_DEALING_SHARE = _MATCHING_SHARE = 0.35
+# How many times its own size a run or a partition takes while it is worked on.
+_RUN_GROWTH, _PARTITION_GROWTH = 6, 8
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Counts are of distinct tokens, reserved names included."""
+
+    old_ids: Column
+    """For each new row an old row, MISSING, or PADDING where it has no name."""
+    num_old: int
+    num_new: int
+    num_shared: int
+    missing: list[bytes]
+    """The first few tokens that only the new side has."""
+    dropped: list[bytes]
+
+
+def join(old: Side, new: Side, space: Workspace, *, repeats: int = MISSING) -> Matches:
+    """`repeats` is the entry of a row whose token is missing and has its own row elsewhere."""
+    return _Join(old, new, space, repeats).run()
+
+
+class _Findings:
+    """What the partitions have shown of one side."""
+
+    def __init__(self, side: Side) -> None:
+        self.side = side
+        self.dealers: dict[int, Dealer] = {}
+        self.num_distinct = 0
+        self.unmatched: list[tuple[int, bytes]] = []
+        self._duplicate: tuple[int, int, bytes] | None = None
+        self._lock = threading.Lock()
+
+    def note(self, records: Records, unmatched: Array) -> None:
+        lonely = records.compress(unmatched, axis=0)
+        rows = rows_of(lonely)
+        first = rows.argpartition(SAMPLE_SIZE)[:SAMPLE_SIZE] if len(rows) > SAMPLE_SIZE else None
+        chosen = range(len(rows)) if first is None else first
+        sample = [(int(rows[index]), token_of(lonely[index])[:256]) for index in chosen]
+        with self._lock:
+            self.num_distinct += len(records)
+            self.unmatched = sorted(self.unmatched + sample)[:SAMPLE_SIZE]
+
+    def distinct(self, size_class: int, partition: int, piece_bytes: int) -> Records:
+        """A partition with one record for each token. One token may repeat past any budget."""
+        listing = self.side.entries.listing
+        kept = np.empty((0, WIDTHS[size_class]), np.uint64)
+        for piece in self.dealers[size_class].pieces(partition, piece_bytes):
+            kept = np.concatenate([kept, piece])
+            kept = kept[rows_of(kept).argsort()]
+            first, second = equal_pairs(kept)
+            drops_first = np.full(len(first), listing.source.duplicates == "last")
+            if listing.source.duplicates == "error" and len(first):
+                if listing.redefined:
+                    drops_first[:] = [token_of(kept[i]) in listing.redefined for i in first]
+                self._note_duplicate(kept, first[~drops_first], second[~drops_first])
+            kept = np.delete(kept, np.where(drops_first, first, second), axis=0)
+        return kept
+
+    def _note_duplicate(self, records: Records, first: Ids, second: Ids) -> None:
+        if len(first):
+            earliest = second.argmin()
+            pair = records[[first[earliest], second[earliest]]]
+            first_row, second_row = rows_of(pair).tolist()
+            found = (second_row, first_row, token_of(pair[0]))
+            with self._lock:
+                self._duplicate = min(found, self._duplicate or found)
+
+    def refuse_duplicates(self) -> None:
+        if self._duplicate is not None:
+            second, first, token = self._duplicate
+            raise DuplicateTokenError(
+                f"{self.side.label} has the duplicate token {quoted(token)}, at "
+                f"{self.side.place_of(first)} and {self.side.place_of(second)}. Remove one, or "
+                "set `duplicates` to `first` or `last` to say which row is in use."
+            )
+
+
+class _Join:
+    def __init__(self, old: Side, new: Side, space: Workspace, repeats: int) -> None:
+        self._space = space
+        self._repeats = repeats
+        self._old, self._new = _Findings(old), _Findings(new)
+        self._num_tokens = max(1, old.num_tokens + new.num_tokens)
+        self._shared: list[int] = []
+        sizes = {key: 8 * WIDTHS[key] * n for key, n in (old.census + new.census).items()}
+        total = sum(sizes.values())
+        in_memory = total <= space.memory // 3
+        scratch_bytes = (0 if in_memory else total) + map_scratch_bytes(
+            space, old.num_rows, new.num_rows
+        )
+        if scratch_bytes:
+            space.scratch.require(scratch_bytes, f"to align {old.label} and {new.label}")
+        # Pieces that fit the cache are fastest, unless reading them back takes system calls.
+        share = space.memory // (space.threads * (6 if in_memory else 2))
+        ceiling = (4 if in_memory else 16) * MIB
+        run_bytes = max(64, min(ceiling, share // _RUN_GROWTH))
+        self._partition_bytes = max(64, min(ceiling, share // _PARTITION_GROWTH))
+        self._check_index_fits(total, run_bytes)
+        self._spool = Spool(space.scratch, total if in_memory else 0)
+        for size_class, size in sizes.items():
+            width, count = WIDTHS[size_class], -(-size // self._partition_bytes)
+            for findings in (self._old, self._new):
+                dealer = Dealer(self._spool, width, count, run_bytes * size // total)
+                findings.dealers[size_class] = dealer
+        self._writer = MapWriter(space, old.num_rows, new.num_rows)
+
+    def _check_index_fits(self, total: int, run_bytes: int) -> None:
+        """Each run notes where each partition starts. That index shrinks as the pieces grow."""
+        index_bytes = 4 * (total / run_bytes) * (total / self._partition_bytes)
+        memory = self._space.memory
+        if index_bytes > max(memory / 8, MIB):
+            needed = max(math.cbrt(8 * index_bytes * memory**2), 1.25 * memory)
+            self._space.require(int(needed), f"to align {self._num_tokens:,} tokens")
+
+    def run(self) -> Matches:
+        for findings in (self._old, self._new):
+            self._deal(findings)
+        partitions = [
+            (size_class, partition)
+            for size_class, dealer in self._old.dealers.items()
+            for partition in range(dealer.num_buckets)
+        ]
+        self._space.for_each(lambda place: self._match(*place), partitions)
+        self._spool.close()
+        for findings in (self._old, self._new):
+            findings.dealers.clear()
+            findings.refuse_duplicates()
+        return Matches(
+            self._writer.finish(),
+            self._old.num_distinct,
+            self._new.num_distinct,
+            sum(self._shared),
+            missing=[token for _, token in self._new.unmatched],
+            dropped=[token for _, token in self._old.unmatched],
+        )
+
+    def _deal(self, findings: _Findings) -> None:
+        def deal(named: tuple[Batch, Ids]) -> None:
+            for size_class, records in recs.pack(*named):
+                dealer = findings.dealers[size_class]
+                dealer.add(records, recs.buckets_of(recs.hashes_of(records), dealer.num_buckets))
+            self._space.advance(_DEALING_SHARE * len(named[0]) / self._num_tokens)
+
+        self._space.for_each(deal, findings.side.named())
+        for dealer in findings.dealers.values():
+            dealer.flush()
+
+    def _match(self, size_class: int, partition: int) -> None:
+        old, new = self._old.dealers[size_class], self._new.dealers[size_class]
+        num_old, width = int(old.sizes[partition]), WIDTHS[size_class]
+        count = num_old + int(new.sizes[partition])
+        self._space.advance(_MATCHING_SHARE * count / self._num_tokens)
+        if 8 * width * count <= 1.5 * self._partition_bytes:
+            records = np.empty((count, width), np.uint64)
+            old.read(partition, records[:num_old])
+            new.read(partition, records[num_old:])
+            if self._match_distinct(records, num_old) is not None:
+                return
+            del records
+        self._match_with_repeats(size_class, partition)
+
+    def _match_distinct(self, records: Records, num_old: int) -> Ids | None:
+        """Match the old records with the new ones behind them, unless a side repeats a token."""
+        first, second = equal_pairs(records)
+        if len(first) and not first.max() < num_old <= second.min():
+            return None
+        rows = rows_of(records)
+        old_ids = np.full(len(records) - num_old, MISSING)
+        second -= num_old
+        old_ids[second] = rows.take(first)
+        dropped = np.ones(num_old, np.bool_)
+        dropped[first] = False
+        self._writer.put(rows[num_old:], old_ids)
+        self._shared.append(len(first))
+        self._old.note(records[:num_old], dropped)
+        self._new.note(records[num_old:], old_ids == MISSING)
+        return old_ids
+
+    def _match_with_repeats(self, size_class: int, partition: int) -> None:
+        piece_bytes = self._partition_bytes // 2
+        old = self._old.distinct(size_class, partition, piece_bytes)
+        new = self._new.distinct(size_class, partition, piece_bytes)
+        old_ids = self._match_distinct(np.concatenate([old, new]), len(old))
+        assert old_ids is not None
+        dealer = self._new.dealers[size_class]
+        if len(new) == dealer.sizes[partition]:
+            return
+        # Every row of a repeated new token gets the old row, whichever of them is in use.
+        old_ids[old_ids == MISSING] = self._repeats
+        for piece in dealer.pieces(partition, piece_bytes):
+            in_use = leaders(np.concatenate([new, piece]))[len(new) :]
+            rows = rows_of(piece)
+            repeated = rows != rows_of(new)[in_use]
+            self._writer.put(rows[repeated], old_ids[in_use[repeated]])
+            self._space.advance()

@@ -1,0 +1,116 @@
+"""The short cut for a new vocabulary that is the old one with tokens added at the end.
+
+It needs no join, only proof that no token repeats. Distinct hashes are such a proof. Where two
+are equal, or anything else differs, the full join decides.
+"""
+
+import itertools
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from warmstart._protocols import MISSING, PADDING
+from warmstart._sizes import MIB
+from warmstart._tensor import Ids
+from warmstart._vocab import records as recs
+from warmstart._vocab.batch import Batch
+from warmstart._vocab.join import SAMPLE_SIZE, Matches
+from warmstart._vocab.scratch_map import map_column, map_scratch_bytes
+from warmstart._vocab.side import Side
+from warmstart._vocab.spill import Column, Dealer, Spool, count_up, fill
+from warmstart._vocab.store import StoredBatch
+from warmstart._vocab.workspace import Workspace
+
+_MAX_BUCKETS = 512
+
+
+def match_prefix(old: Side, new: Side, space: Workspace) -> Matches | None:
+    comparable = (
+        old.entries.ids is None
+        and new.entries.ids is None
+        and old.entries.count <= new.entries.count
+        and old.listed_rows.start == new.listed_rows.start
+        and (list(old.before), list(old.after)) == (list(new.before), list(new.after))
+    )
+    if not (comparable and _starts_with(new, old, space) and _all_distinct(new, old, space)):
+        return None
+    old_ids = _old_ids(old, new, space)
+    sample = itertools.islice(_tokens_from(new, old.entries.count), SAMPLE_SIZE)
+    return Matches(old_ids, old.num_tokens, new.num_tokens, old.num_tokens, list(sample), [])
+
+
+def _starts_with(new: Side, old: Side, space: Workspace) -> bool:
+    """Files that start alike are cut into the same batches, so their buffers can be compared."""
+    differs = threading.Event()
+
+    def compare(pair: tuple[StoredBatch, StoredBatch]) -> None:
+        ours, theirs = pair[0].read(), pair[1].read()
+        if pair[0] is old.entries.stored[-1]:
+            theirs = theirs[: len(ours)]
+        size = int(ours.starts[-1] + ours.lengths[-1])
+        if not (
+            ours.data[:size] == theirs.data[:size]
+            and np.array_equal(ours.starts, theirs.starts)
+            and np.array_equal(ours.lengths, theirs.lengths)
+        ):
+            differs.set()
+        space.advance()
+
+    pairs = zip(old.entries.stored, new.entries.stored, strict=False)
+    space.for_each(compare, itertools.takewhile(lambda _: not differs.is_set(), pairs))
+    return not differs.is_set() and len(old.entries.stored) <= len(new.entries.stored)
+
+
+def _all_distinct(new: Side, old: Side, space: Workspace) -> bool:
+    size = 8 * new.num_tokens
+    piece_bytes = max(64, min(4 * MIB, space.memory // (16 * space.threads)))
+    num_buckets = -(-size // piece_bytes)
+    if num_buckets > _MAX_BUCKETS * max(1, space.memory // (64 * MIB)):
+        return False
+    allowance = space.memory // 3
+    scratch_bytes = max(size - allowance, map_scratch_bytes(space, old.num_rows, new.num_rows))
+    if scratch_bytes > 0:
+        space.scratch.require(scratch_bytes, f"to align {old.label} and {new.label}")
+    spool = Spool(space.scratch, allowance)
+    dealer = Dealer(spool, 1, num_buckets, piece_bytes)
+    repeats = threading.Event()
+
+    def deal(named: tuple[Batch, Ids]) -> None:
+        for _, records in recs.pack(*named):
+            hashes = recs.hashes_of(records)
+            dealer.add(hashes, recs.buckets_of(hashes, num_buckets))
+        space.advance(0.6 * len(named[0]) / new.num_tokens)
+
+    def check(bucket: int) -> None:
+        if 8 * dealer.sizes[bucket] > 2 * piece_bytes:
+            repeats.set()
+            return
+        hashes = dealer.read(bucket).reshape(-1)
+        hashes.sort()
+        if (hashes[1:] == hashes[:-1]).any():
+            repeats.set()
+        space.advance()
+
+    space.for_each(deal, new.named())
+    dealer.flush()
+    space.for_each(check, range(num_buckets))
+    spool.close()
+    return not repeats.is_set()
+
+
+def _old_ids(old: Side, new: Side, space: Workspace) -> Column:
+    old_ids = map_column(space, old.num_rows, new.num_rows)
+    fill(old_ids, range(new.num_rows), PADDING, space)
+    for rows in (range(len(old.before)), old.listed_rows):
+        count_up(old_ids, rows, rows.start, space)
+    fill(old_ids, range(old.listed_rows.stop, new.listed_rows.stop), MISSING, space)
+    count_up(old_ids, new.after_rows, old.after_rows.start, space)
+    return old_ids
+
+
+def _tokens_from(side: Side, position: int) -> Iterator[bytes]:
+    for stored in side.entries.stored:
+        if position < stored.count:
+            yield from stored.read()[position : position + SAMPLE_SIZE].tokens()
+        position = max(0, position - stored.count)

@@ -1,0 +1,203 @@
+"""Settles each side's reserved rows, buckets and padding, and holds the old side to its tensor."""
+
+from dataclasses import dataclass, replace
+
+from warmstart._errors import EmptyVocabularyError, LimitError, VocabSizeError, VocabularyError
+from warmstart._job import VocabularySource, token_bytes
+from warmstart._vocab.batch import quoted
+from warmstart._vocab.entries import Entries
+from warmstart._vocab.side import Side
+from warmstart._vocab.workspace import Workspace
+
+MAX_TABLE_ROWS = 2**32 - 1
+_FREE_GAP_ROWS = 1 << 24
+_GAP_ROWS_PER_TOKEN = 1000
+
+
+@dataclass(frozen=True)
+class IndexedAxis:
+    """The axis of a tensor that the old vocabulary must fit."""
+
+    tensor: str
+    axis: int
+    size: int
+
+
+def old_side(entries: Entries, indexed: IndexedAxis | None) -> Side:
+    source = entries.listing.source
+    side = _stated_or(entries, Side(entries))
+    _check_front(side, inherited=False)
+    if indexed is None:
+        side = _with_old_padding(side, source)
+        _check_size(side, 0)
+        return side
+    readings = [side]
+    if source.limit is not None:
+        ahead = 0 if entries.ids else source.skip
+        behind = entries.file_rows - (entries.ids.stop if entries.ids else ahead + entries.count)
+        readings.append(replace(side, unused_ahead=ahead, unused_behind=behind))
+    for reading in readings:
+        if reading.used_rows + (source.padding or 0) == indexed.size:
+            side = reading
+            break
+    side = _with_old_padding(side, source)
+    if side.num_rows != indexed.size:
+        raise _misfit(side, indexed)
+    _check_size(side, indexed.size)
+    return side
+
+
+def new_side(entries: Entries, old: Side, space: Workspace, warnings: list[str]) -> Side:
+    """The new side without padding. It inherits what it neither states nor lists."""
+    own = _stated_or(entries, Side(entries))
+    reserved = [*old.before, *old.after]
+    listed = own.find(reserved, space)
+    inheritance = replace(
+        old,
+        before=[name for name in old.before if name not in listed],
+        after=[name for name in old.after if name not in listed],
+    )
+    side = _stated_or(entries, inheritance)
+    _check_front(side, inherited=side.front > own.front)
+    if len(own.before) < len(side.before) < len(old.before):
+        warnings.append(
+            f"{side.label} lists only some of the old `before` rows, so it inherits the others "
+            f"({quoted(*side.before[:5])}) ahead of its tokens. Set `before` if that is not so."
+        )
+    _check_size(side, old.num_rows)
+    return side
+
+
+def padded(side: Side, source: VocabularySource, old: Side, warnings: list[str]) -> Side:
+    """The output's side, with the padding that `source` asks for or that `old` had."""
+    multiple = source.pad_to_multiple or 1
+    if source.num_rows is not None:
+        _check_capacity(side, source.num_rows)
+        if source.num_rows % multiple:
+            raise VocabSizeError(
+                f"{side.label} has `num_rows: {source.num_rows}`, which is no multiple of its "
+                f"`pad_to_multiple: {multiple}`. Keep one of the two."
+            )
+        rows = source.num_rows
+    elif source.pad_to_multiple is not None:
+        rows = -(-side.used_rows // multiple) * multiple
+    else:
+        capacity = old.entries.listing.source.num_rows
+        rows = max(side.used_rows, old.num_rows if old.padding or capacity else 0)
+        if capacity is not None and rows > capacity:
+            warnings.append(
+                f"The table grows to {rows:,} rows, past the old `num_rows: {capacity}`. "
+                "Give `new` its own `num_rows` to fix the capacity."
+            )
+    side = replace(side, padding=rows - side.used_rows)
+    _check_size(side, MAX_TABLE_ROWS)
+    return side
+
+
+def _stated_or(entries: Entries, fallback: Side) -> Side:
+    """A side with what the job states, else what the file implies, else what `fallback` has."""
+    listing = entries.listing
+    source = listing.source
+    if not entries.count:
+        raise EmptyVocabularyError(
+            f"`skip` and `limit` leave none of the tokens of {listing.label}. Widen the window."
+        )
+    before = listing.before if source.before is None else list(map(token_bytes, source.before))
+    buckets = listing.oov_buckets if source.oov_buckets is None else source.oov_buckets
+    position = source.oov_position or listing.oov_position
+    return Side(
+        entries,
+        before=fallback.before if before is None else before,
+        after=fallback.after if source.after is None else list(map(token_bytes, source.after)),
+        oov_buckets=fallback.oov_buckets if buckets is None else buckets,
+        buckets_first=fallback.buckets_first if position is None else position == "before",
+    )
+
+
+def _check_front(side: Side, *, inherited: bool) -> None:
+    ids = side.entries.ids
+    if ids is not None and side.front > ids.start:
+        origin = "that it inherits from `old`" if inherited else "that the job gives it"
+        raise VocabularyError(
+            f"{side.label} states ids from {ids.start}, and those are its rows, so there is no "
+            f"room ahead of them for the {side.front:,} reserved rows {origin}. "
+            "Set `before: []` and `oov_buckets: 0` for it, or renumber the file."
+        )
+
+
+def _with_old_padding(side: Side, source: VocabularySource) -> Side:
+    if source.num_rows is None:
+        return replace(side, padding=source.padding or 0)
+    _check_capacity(side, source.num_rows)
+    spare = source.num_rows - side.used_rows
+    if source.padding not in (None, spare):
+        raise VocabSizeError(
+            f"{_account(side)}, so `num_rows: {source.num_rows}` leaves {spare:,} spare, not the "
+            f"{source.padding:,} of `padding`. Keep one of the two."
+        )
+    return replace(side, padding=spare)
+
+
+def _check_capacity(side: Side, capacity: int) -> None:
+    if side.used_rows > capacity:
+        raise VocabSizeError(
+            f"{_account(side)}, more than its `num_rows: {capacity}`. "
+            f"Raise `num_rows` to at least {side.used_rows}, or use fewer tokens with `limit`."
+        )
+
+
+def _check_size(side: Side, known_rows: int) -> None:
+    """`known_rows` is a size that a real table has, so that it needs no more proof."""
+    ids = side.entries.ids
+    plausible = max(known_rows, _FREE_GAP_ROWS + _GAP_ROWS_PER_TOKEN * side.entries.count)
+    if ids is not None and ids.stop > plausible and side.entries.listing.source.num_rows is None:
+        token = side.first_from(ids[-1])[0].token(0)
+        raise LimitError(
+            f"{side.label} gives the token {quoted(token)} the id {ids[-1]}, though it has only "
+            f"{side.entries.count:,} tokens. Check that its ids are row numbers; if the table is "
+            "really that large, confirm it with `num_rows`."
+        )
+    if side.num_rows > MAX_TABLE_ROWS:
+        raise LimitError(f"{_account(side)}; the limit is {MAX_TABLE_ROWS:,}. Split the table.")
+
+
+def _account(side: Side) -> str:
+    count = side.entries.count
+    parts = {
+        "tokens": count,
+        "ids without a token": side.listed_rows.stop - side.front - count + side.unused_behind,
+        "in `before`": len(side.before),
+        "in `after`": len(side.after),
+        "OOV buckets": side.oov_buckets,
+        "of padding": side.padding,
+    }
+    if side.num_rows == count:
+        return f"{side.label} has {count:,} tokens"
+    detail = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
+    return f"{side.label} stands for {side.num_rows:,} rows ({detail})"
+
+
+def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
+    source, entries = side.entries.listing.source, side.entries
+    unit = "columns" if indexed.axis else "rows"
+    facts = f"{_account(side)}, but tensor {indexed.tensor!r} has {indexed.size:,} {unit}"
+    spare = indexed.size - side.used_rows
+    mends = []
+    if spare >= 0:
+        key = f"num_rows: {indexed.size}" if source.num_rows else f"padding: {spare}"
+        mends.append(f"`{key}` if the last {spare:,} {unit} are spare" if spare else f"`{key}`")
+    extra = indexed.size - side.num_rows
+    if side.oov_buckets + extra >= 0 and source.num_rows is None:
+        mends.append(f"`oov_buckets: {side.oov_buckets + extra}` if it has that many OOV buckets")
+    if extra > 0:
+        mends.append(f"{extra:,} more names in `before` or `after` if they are reserved {unit}")
+    elif -extra < entries.count and entries.ids is None:
+        mends.append(f"`skip: {source.skip - extra}` if the file starts with a header")
+        mends.append(f"`limit: {entries.count + extra}` if only its first tokens were used")
+    if side.listed_rows.stop > indexed.size:
+        entry, row = side.first_from(indexed.size)
+        facts += f": the token {quoted(entry.token(0))} has the id {row}, past the end"
+    advice = "Check that `old` is the vocabulary that the checkpoint was trained with"
+    if mends:
+        advice += f". If so, give `old` {', or '.join(mends)}"
+    return VocabSizeError(f"{facts}. {advice}.")

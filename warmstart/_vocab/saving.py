@@ -1,0 +1,70 @@
+"""The files of `save_vocab` and `save_map`."""
+
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from warmstart._errors import OutputFormatError
+from warmstart._layout import PackedFile, Streamed
+from warmstart._protocols import RowMap
+from warmstart._tensor import bytes_of
+from warmstart._vocab.formats.model import Saving
+from warmstart._vocab.formats.registry import FORMATS, format_by_suffix
+from warmstart._vocab.side import Side
+from warmstart._vocab.spill import Spool, blocks
+from warmstart._vocab.store import store_allowance
+from warmstart._vocab.workspace import Workspace
+
+_MAP_BLOCK_ROWS = 1 << 16
+_GZIP_WINDOW = 31
+
+
+def vocab_file(url: str, side: Side, space: Workspace) -> PackedFile:
+    """The file is made now, so that its size is known and nothing is refused later."""
+    name = format_by_suffix(url)
+    write = FORMATS[name].write
+    if write is None:
+        raise OutputFormatError(
+            f"save_vocab {url} names a {name} file, which holds more than tokens and cannot be "
+            "written. Give it a name that ends in .txt, .json, .csv or .parquet."
+        )
+    saving = Saving(
+        url,
+        lambda: (replace(batch, ids=rows) for batch, rows in side.listed()),
+        has_gaps=side.listed_rows.stop - side.front > side.entries.count,
+        states_ids=side.entries.ids is not None,
+    )
+    pieces = write(saving)
+    spool = Spool(space.scratch, store_allowance(space))
+    kept = []
+    for piece in _zipped(pieces) if url.lower().endswith(".gz") else pieces:
+        if piece:
+            kept.append(spool.keep(np.frombuffer(piece, np.uint8)))
+        space.advance()
+    return PackedFile(url, [Streamed(sum(map(len, kept)), lambda: (p[:].data for p in kept))])
+
+
+def _zipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zlib_ng.compressobj(wbits=_GZIP_WINDOW)
+    yield from map(compressor.compress, pieces)
+    yield compressor.flush()
+
+
+def map_file(url: str, row_map: RowMap) -> PackedFile:
+    def entries() -> Iterator[memoryview]:
+        for block in blocks(range(row_map.num_new), _MAP_BLOCK_ROWS):
+            old_ids = np.maximum(row_map.old_ids(block.start, block.stop), -1)
+            yield bytes_of(old_ids.astype("<i8", copy=False))
+
+    header = npy_header("<i8", row_map.num_new)
+    return PackedFile(url, [header, Streamed(8 * row_map.num_new, entries)])
+
+
+def npy_header(descr: str, length: int) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": descr, "fortran_order": False, "shape": (length,)}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()

@@ -1,0 +1,96 @@
+"""What an alignment may use, and how it shares that out."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from warmstart._errors import BudgetError
+from warmstart._protocols import Monitor, Storage
+from warmstart._sizes import MIB, format_budget, format_size
+from warmstart._storage.scratch import Scratch
+
+Item = TypeVar("Item")
+
+MINIMUM_MEMORY = 6 * MIB
+"""Below this the pieces still shrink, but fixed costs no longer fit."""
+_MEMORY_PER_THREAD = 24 * MIB
+_MAX_THREADS = 8
+
+
+@dataclass(frozen=True)
+class AlignContext:
+    storage: Storage
+    scratch: Scratch
+    monitor: Monitor
+    memory: int
+    """The most to allocate at once, lazily imported libraries included."""
+    threads: int
+
+
+class Workspace:
+    """The memory, threads and progress of one alignment. Thread-safe."""
+
+    def __init__(self, context: AlignContext, total: int = 0) -> None:
+        self.storage = context.storage
+        self.scratch = context.scratch
+        self.memory = context.memory
+        self.threads = max(1, min(context.threads, self.memory // _MEMORY_PER_THREAD, _MAX_THREADS))
+        # A batch of the shortest tokens grows some thirty times as it is worked on.
+        self.batch_bytes = max(16, min(MIB, self.memory // (128 * self.threads)))
+        self.batch_rows = max(2, self.batch_bytes // 16)
+        self._monitor = context.monitor
+        self._lock = threading.Lock()
+        self._total = max(total, 1)
+        self._done = 0.0
+        self._failure: BaseException | None = None
+
+    def require(self, size: int, purpose: str) -> None:
+        """Refuse unless the alignment's whole memory is at least `size`."""
+        shortfall = size - max(self.memory, MINIMUM_MEMORY)
+        if shortfall > 0:
+            raise BudgetError(
+                f"max_memory leaves {format_size(self.memory)} {purpose}, which needs "
+                f"{format_size(size)}. Raise max_memory by at least "
+                f"{format_budget(size - self.memory + size // 16 + 4 * MIB)}."
+            )
+
+    def advance(self, share: float = 0.0) -> None:
+        """Report that another `share` of the whole alignment is done. Raises to cancel."""
+        with self._lock:
+            if self._failure is not None:
+                raise self._failure
+            self._done = min(1.0, self._done + share)
+            try:
+                self._monitor.advance("align", int(self._done * self._total), self._total)
+            except BaseException as failure:
+                self.stop(failure)
+                raise
+
+    def stop(self, failure: BaseException) -> None:
+        """Make the other threads give up at their next block."""
+        self._failure = self._failure or failure
+
+    def for_each(self, work: Callable[[Item], None], items: Iterable[Item]) -> None:
+        """Call `work` on every item, in any order, holding one item for each thread."""
+        remaining = iter(items)
+        lock = threading.Lock()
+
+        def drain() -> None:
+            try:
+                while self._failure is None:
+                    with lock:
+                        item = next(remaining, None)
+                    if item is None:
+                        return
+                    work(item)
+            except BaseException as failure:
+                self.stop(failure)
+
+        with ThreadPoolExecutor(self.threads) as pool:
+            for _ in range(self.threads - 1):
+                pool.submit(drain)
+            drain()
+        if self._failure is not None:
+            raise self._failure
