@@ -1,0 +1,91 @@
+"""What tracing knows about a tensor: the set of places that its elements may come from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from warmstart._bindings.saved_model.graph import Reference
+
+_MAX_ORIGINS = 32
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A saved object: a variable, a lookup table or an asset file."""
+
+    node: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A variable's values, in their own shape."""
+
+    variable: int
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: int | None = None
+    """None unless it is one integer."""
+
+
+@dataclass(frozen=True)
+class Ids:
+    """What a lookup in the table returned."""
+
+    table: int
+
+
+@dataclass(frozen=True)
+class TableSize:
+    table: int
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """A hash into `count` buckets, plus `start`."""
+
+    count: int
+    start: int | TableSize = 0
+
+
+@dataclass(frozen=True)
+class IsNegative:
+    """The result of `tensor < 0`."""
+
+    tensor: Reference
+
+
+class Mark(Enum):
+    COUNTER = auto()
+    """Computed from constants and shapes alone, as a position is."""
+    ALTERED_IDS = auto()
+    """Computed from ids: tied to a vocabulary, but no longer its row numbers."""
+    UNKNOWN = auto()
+
+
+Origin = Handle | Weights | Constant | Ids | TableSize | Buckets | IsNegative | Mark
+Value = frozenset[Origin]
+
+UNKNOWN: Value = frozenset([Mark.UNKNOWN])
+
+
+def one_of(origins: Iterable[Origin]) -> Value:
+    """The vaguest origins absorb the rest, so that a loop's values soon stop changing."""
+    value = frozenset(origins)
+    if Mark.ALTERED_IDS in value:
+        return frozenset([Mark.ALTERED_IDS])
+    return UNKNOWN if Mark.UNKNOWN in value or len(value) > _MAX_ORIGINS else value
+
+
+def merge(values: Iterable[Value]) -> Value:
+    return one_of(origin for value in values for origin in value)
+
+
+def only(value: Value) -> Origin | None:
+    return next(iter(value)) if len(value) == 1 else None
+
+
+def is_position(value: Value) -> bool:
+    """Whether the model's inputs and weights have no say in it."""
+    return all(origin is Mark.COUNTER or isinstance(origin, Constant) for origin in value)
