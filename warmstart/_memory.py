@@ -1,8 +1,10 @@
 """The memory budget, held against what the process really uses."""
 
 import ctypes
+import os
 import resource
 import sys
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,8 +18,13 @@ RESERVE = 6 * MIB
 _libc = ctypes.CDLL(None)
 
 
+@cache
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)
+
+
 def resident_memory() -> int:
-    return int(psutil.Process().memory_info().rss)
+    return int(_process(os.getpid()).memory_info().rss)
 
 
 def release_freed_memory() -> None:
@@ -53,19 +60,26 @@ class Budget:
         """What may still be allocated. Negative if the budget is already spent."""
         return self.limit - self.used() - RESERVE
 
-    def require(self, size: int, purpose: str) -> int:
-        """Return what is available, or refuse if that is less than `size`."""
+    def require(self, size: int, purpose: str, *, later: int = 0) -> int:
+        """Return what is available, or refuse if that is less than `size`.
+
+        `later` is what a later phase may need, which the advice of a refusal covers too.
+        """
         available = self.available()
         if available < size:
-            # The next run starts a little differently, so the advice has room to spare.
-            needed = self.limit - available + size + size // 16 + 2 * RESERVE
-            raise BudgetError(
-                f"max_memory is {format_size(self.limit)}, too little {purpose}. "
-                f"Set max_memory to at least {format_budget(needed)}."
-            )
+            raise self.refusal(self.limit - RESERVE - available + size + later, purpose)
         return available
 
+    def refusal(self, needed: int, purpose: str) -> BudgetError:
+        # The next run starts a little differently, so the advice has room to spare.
+        advice = needed + needed // 16 + 2 * RESERVE
+        return BudgetError(
+            f"max_memory is {format_size(self.limit)}, too little {purpose}. "
+            f"Set max_memory to at least {format_budget(advice)}."
+        )
+
     def sample(self) -> None:
+        """Note the memory in use now."""
         self._seen = max(self._seen, resident_memory())
 
     def peak(self) -> int:

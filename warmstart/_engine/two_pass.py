@@ -1,4 +1,4 @@
-"""For a shuffled table over the budget: deal the old rows to their blocks, then order each block."""
+"""For a shuffled table over the budget: deal old rows to their blocks, then order each block."""
 
 import math
 from collections.abc import Iterator, Mapping

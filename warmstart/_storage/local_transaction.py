@@ -107,9 +107,9 @@ class LocalStage:
             self._put(self._spills / name, [data], final=False)
 
     def read_spill(self, name: str, offset: int, out: memoryview) -> None:
-        with explained("read dealt rows from", str(self._spills)):
-            with (self._spills / name).open("rb", buffering=0) as file:
-                read_at(file.fileno(), offset, out)
+        path = self._spills / name
+        with explained("read dealt rows from", str(path)), path.open("rb", buffering=0) as file:
+            read_at(file.fileno(), offset, out)
 
     @property
     def _spills(self) -> Path:

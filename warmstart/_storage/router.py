@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -76,9 +76,14 @@ class Router:
 
     def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
         self._backend(file.url).read_into(file, spans, out)
+        self.count_reads(len(out), [file])
+
+    def count_reads(self, size: int, files: Iterable[FileInfo]) -> None:
+        """Add reads that were made here, or by a worker of a cluster."""
         with self._lock:
-            self.bytes_read += len(out)
-            self.files_read.setdefault(file.url, file)
+            self.bytes_read += size
+            for file in files:
+                self.files_read.setdefault(file.url, file)
 
     def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
         self._writer(destinations).check_writable(destinations, size, overwrite)
@@ -108,4 +113,4 @@ class Router:
     def _objects(self) -> Storage:
         from warmstart._storage.objects import ObjectStorage
 
-        return ObjectStorage()
+        return ObjectStorage(lambda url: self.check_inside_roots(url, writing=True))

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import threading
+import weakref
 
 from warmstart._crc import Bytes
 from warmstart._errors import NoSpaceError
@@ -20,6 +21,7 @@ class ScratchFile:
         self.size = 0
         with explained("create", self._label):
             self._file = tempfile.TemporaryFile(dir=scratch.folder, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
     def write(self, offset: int, data: Bytes) -> None:
         with self._lock:

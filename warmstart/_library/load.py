@@ -1,0 +1,111 @@
+"""Run a job into memory."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+
+from warmstart._engine.execution import Execution, make_array
+from warmstart._engine.runner import ThreadRunner
+from warmstart._engine.steps import CopyStep
+from warmstart._errors import ArgumentError, JobError, UnknownTensorError
+from warmstart._job import suggest
+from warmstart._planner.context import JobContext, job_context
+from warmstart._planner.plan import Plan, make_plan, read_sources
+from warmstart._planner.reporting import planned_report
+from warmstart._planner.scheduling import schedule_arrays
+from warmstart._protocols import Monitor
+from warmstart._report import Report
+from warmstart._run import (
+    JobLike,
+    PathLike,
+    measured,
+    prepare_destinations,
+    with_settings,
+    write_plan,
+)
+from warmstart._tensor import Array
+from warmstart._vocab.aligned import Aligned
+
+
+class Arrays(Mapping[str, Array]):
+    """The new tensors by name, with the job's `report`. Tied names share one array."""
+
+    def __init__(
+        self, arrays: Mapping[str, Array], report: Report, vocabularies: Mapping[str, Aligned]
+    ) -> None:
+        self._arrays, self._vocabularies = arrays, vocabularies
+        self.report = report
+
+    def tokens(self, vocabulary: str) -> list[str | None]:
+        """The token of each new row. Unnamed rows are None, and left off at the end."""
+        if vocabulary not in self._vocabularies:
+            known = ", ".join(map(repr, self._vocabularies)) or "none"
+            raise ArgumentError(f"The job has no vocabulary {vocabulary!r}. It has {known}.")
+        return self._vocabularies[vocabulary].tokens()
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._arrays:
+            raise UnknownTensorError(f"The job makes no tensor {name!r}.{suggest(str(name), self)}")
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        return f"<Arrays {', '.join(f'{n}{list(a.shape)}' for n, a in self.items())}>"
+
+
+def load(
+    job: JobLike,
+    *,
+    roots: Sequence[PathLike] | None = None,
+    monitor: Monitor | None = None,
+    scratch: PathLike | None = None,
+    threads: int | None = None,
+) -> Arrays:
+    """Run a job and return its tensors as numpy arrays. The arguments are those of `run`.
+
+    A job with an `output` writes nothing. Without one, `save_vocab` and `save_map` are written.
+    """
+    started = time.monotonic()
+    job, settings = with_settings(job, roots, monitor, scratch, threads)
+    if job.dry_run:
+        raise JobError("warmstart.load cannot make a dry run. Call warmstart.run instead.")
+    saves = any(v.save_vocab or v.save_map for v in job.vocabularies.values())
+    # The arrays may still need the spilled vocabularies, so their scratch files stay open.
+    with job_context(job, settings, keep_scratch=True) as context:
+        save = saves and not job.output and not prepare_destinations(context)
+        plan = make_plan(context, read_sources(context))
+        if saves and job.output:
+            plan.warnings.append(
+                "warmstart.load writes neither `output` nor the files that belong with it, so "
+                "`save_vocab` and `save_map` were not written. Use the result's tokens()."
+            )
+        arrays, report = load_plan(context, plan)
+        if save:
+            write_plan(context, plan, ThreadRunner(1), started)
+        measured(report, context, started)
+        returned = {id(array): array.nbytes for array in arrays.values()}
+        report.peak_memory = max(0, report.peak_memory - sum(returned.values()))
+        return Arrays(arrays, report, plan.vocabularies)
+
+
+def load_plan(context: JobContext, plan: Plan) -> tuple[dict[str, Array], Report]:
+    entries = [e for e in plan.entries if not plan.sources.is_bookkeeping(e.sources[0])]
+    owners = {id(entry.step): entry for entry in reversed(entries)}
+    timetable = schedule_arrays(context, (e for e in owners.values() if not e.step.dtype.hasobject))
+    report = planned_report(plan, timetable, {entry.name for entry in entries})
+    made: dict[int, Array] = {}
+    with closing(ThreadRunner(context.settings.thread_count)) as runner:
+        execution = Execution(runner, context.scratch, context.monitor, timetable.total_bytes)
+        for key, entry in reversed(owners.items()):
+            if entry.step.dtype.hasobject:
+                assert isinstance(entry.step, CopyStep)
+                made[key] = entry.step.source.read()
+            else:
+                made[key] = make_array(entry.step, timetable.schedules[entry.name], execution)
+    report.warnings += execution.warnings
+    return {entry.name: made[id(entry.step)] for entry in entries}, report

@@ -1,0 +1,62 @@
+"""Remap one array in memory."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from warmstart._checkpoints.model import Checkpoint
+from warmstart._errors import ArgumentError, ShapeError
+from warmstart._job import parse_job
+from warmstart._library.load import load_plan
+from warmstart._planner.context import job_context
+from warmstart._planner.plan import make_plan
+from warmstart._planner.sources import Sources
+from warmstart._run import PathLike
+from warmstart._settings import Settings
+from warmstart._tensor import Array, ArrayTensor
+
+VocabularyLike = PathLike | Iterable[str | bytes | int] | Mapping[str, Any]
+
+_NAME = "array"
+_NO_BUDGET = 1 << 40
+
+
+def remap(
+    array: ArrayLike,
+    old: VocabularyLike,
+    new: VocabularyLike,
+    axis: int = 0,
+    init: str | Mapping[str, Any] = "mean",
+    seed: int = 0,
+) -> Array:
+    """Return a copy of `array` in which `axis` follows the vocabulary `new` instead of `old`.
+
+    `old` and `new` are token lists, paths, or dicts as in a job. Warnings are Python warnings.
+    """
+    table = np.asarray(array)
+    if table.dtype.hasobject or table.dtype.kind in "SUmMT" or table.dtype.names:
+        raise ArgumentError(f"The array has the dtype {table.dtype}. Give an array of numbers.")
+    if not -table.ndim <= axis < table.ndim:
+        raise ShapeError(f"An array of shape {list(table.shape)} has no axis {axis}. Check `axis`.")
+    axis %= table.ndim
+    if axis > 1:
+        moved = remap(np.moveaxis(table, axis, 0), old, new, 0, init, seed)
+        return np.ascontiguousarray(np.moveaxis(moved, 0, axis))
+    job = parse_job(
+        {
+            "source": _NAME,
+            "vocabularies": {"tokens": {"old": old, "new": new}},
+            "tensors": [{"name": _NAME, ("rows", "cols")[axis]: "tokens", "init": init}],
+            "seed": seed,
+            "max_memory": _NO_BUDGET,
+        }
+    )
+    sources = Sources.of([Checkpoint("the array", "npy", {_NAME: ArrayTensor(table)}, ())])
+    with job_context(job, Settings()) as context:
+        arrays, report = load_plan(context, make_plan(context, sources))
+    for warning in dict.fromkeys(report.warnings):
+        warnings.warn(warning, stacklevel=2)
+    return arrays[_NAME]

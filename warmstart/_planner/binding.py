@@ -1,0 +1,111 @@
+"""Settling which tensors follow a vocabulary, and refusing to leave one behind that might."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from warmstart._bindings.slots import follow_variables
+from warmstart._errors import AmbiguousTensorError, JobError, ShapeError, UnsupportedError
+from warmstart._job import Job
+from warmstart._plan import Binding
+from warmstart._planner.selection import Selection, listing
+from warmstart._planner.sources import Sources
+from warmstart._tensor import Tensor
+
+AXIS_KEYS = ("rows", "cols")
+
+
+@dataclass(frozen=True)
+class Bound:
+    bindings: dict[str, Binding]
+    variable_of: Mapping[str, str]
+    """For each optimizer slot whose variable is known, that variable."""
+
+
+def bind(
+    job: Job,
+    sources: Sources,
+    selection: Selection,
+    found: Mapping[str, Binding],
+    warnings: list[str],
+) -> Bound:
+    """`found` holds the bindings that the job does not state itself, such as a model's head."""
+    tensors, kept = sources.tensors, selection.kept
+    unstated = {n: b for n, b in found.items() if n in kept and n not in selection.unchanged}
+    bindings = _with_ties({**unstated, **selection.bindings}, job, sources, selection)
+    for name, binding in bindings.items():
+        _check_axes(name, tensors[name], binding)
+    links = follow_variables(
+        tensors, sources.slots, bindings, selection.slot_rules, selection.unchanged, kept.keys()
+    )
+    warnings += links.warnings
+    bindings = _with_ties({**bindings, **links.bindings}, job, sources, selection)
+    accounted = {*bindings, *selection.unchanged, *links.settled}
+    others = {name: tensors[name] for name in kept if name not in accounted}
+    _guard(others, {name: (tensors[name], binding) for name, binding in bindings.items()}, warnings)
+    return Bound(bindings, links.variable_of)
+
+
+def _with_ties(
+    bindings: Mapping[str, Binding], job: Job, sources: Sources, selection: Selection
+) -> dict[str, Binding]:
+    """Give each group of tied names one binding."""
+    groups: dict[str, list[str]] = {}
+    for name in selection.kept:
+        groups.setdefault(sources.tensors[name].alias_of or name, []).append(name)
+    tied = dict(bindings)
+    for names in groups.values():
+        if len(names) == 1 or not (named := [name for name in names if name in bindings]):
+            continue
+        leader = next((name for name in named if bindings[name].init is not None), named[0])
+        shared = bindings[leader]
+        for name in names:
+            own = bindings.get(name, replace(shared, note=f"tied to {leader}"))
+            differs = own.vocabularies != shared.vocabularies or own.init not in (None, shared.init)
+            if differs or name in job.unchanged:
+                raise JobError(
+                    f"The tensors {leader!r} and {name!r} are tied, but the job treats them "
+                    "differently. Name only one of them, and the other follows."
+                )
+            tied[name] = replace(own, init=shared.init)
+    return tied
+
+
+def _check_axes(name: str, tensor: Tensor, binding: Binding) -> None:
+    if tensor.dtype.hasobject:
+        raise UnsupportedError(
+            f"Tensor {name!r} holds strings or objects, which cannot be remapped. "
+            "Leave it out of `tensors`."
+        )
+    for axis in binding.vocabularies:
+        if axis >= len(tensor.shape):
+            mend = "Use `rows`." if tensor.shape else "Leave it out of `tensors`."
+            raise ShapeError(
+                f"Tensor {name!r} has the shape {list(tensor.shape)}, so it has no axis {axis} "
+                f"for `{AXIS_KEYS[axis]}`. {mend}"
+            )
+
+
+def _guard(
+    others: Mapping[str, Tensor], bound: Mapping[str, tuple[Tensor, Binding]], warnings: list[str]
+) -> None:
+    twins = {tensor.shape: name for name, (tensor, _) in reversed(bound.items())}
+    for shape, twin in twins.items():
+        if names := [name for name, tensor in others.items() if tensor.shape == shape]:
+            has = "has" if len(names) == 1 else "have"
+            raise AmbiguousTensorError(
+                f"{listing(names)} {has} the shape {list(shape)}, like the remapped {twin!r}, and "
+                "would stay in the old order. Name each in `tensors` (--tensor) if the "
+                "vocabulary indexes it, or else list it in `unchanged`."
+            )
+    sizes = {
+        tensor.shape[axis]: vocabulary
+        for tensor, binding in bound.values()
+        for axis, vocabulary in binding.vocabularies.items()
+    }
+    for size, vocabulary in sizes.items():
+        if names := [name for name, tensor in others.items() if size in tensor.shape]:
+            warnings.append(
+                f"Copied unchanged, though an axis has the old size of {vocabulary!r} ({size:,}): "
+                f"{listing(names)}. Name each in `tensors` if that vocabulary indexes it, or else "
+                "list it in `unchanged`."
+            )

@@ -1,0 +1,87 @@
+"""Which tensors the names and patterns of a job stand for."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from warmstart._errors import JobError, UnknownTensorError
+from warmstart._job import Job, TensorRule, suggest
+from warmstart._plan import Binding
+from warmstart._planner.sources import Sources
+
+_NAMES_SHOWN = 8
+
+
+def listing(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """The name itself if there is one, else what it matches as a glob."""
+    return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+
+
+def _no_match(key: str, pattern: str, sources: Sources) -> UnknownTensorError:
+    hint = suggest(pattern, sources.tensors) or f" It has {listing(sources.tensors) or 'none'}."
+    return UnknownTensorError(
+        f"`{key}` names {pattern!r}, which matches no tensor of {sources.checkpoints[0].url}.{hint}"
+    )
+
+
+def _match_all(
+    key: str, patterns: Sequence[str], sources: Sources, warnings: list[str]
+) -> set[str]:
+    found: set[str] = set()
+    for pattern in patterns:
+        names = matching(pattern, sources.tensors)
+        if not names and (key == "include" or not set("*?[") & set(pattern)):
+            raise _no_match(key, pattern, sources)
+        if not names:
+            warnings.append(f"The pattern {pattern!r} in `{key}` matches no tensor.")
+        found.update(names)
+    return found
+
+
+@dataclass(frozen=True)
+class Selection:
+    kept: dict[str, None]
+    """The tensors that `include` and `exclude` leave, in the source's order."""
+    unchanged: set[str]
+    bindings: dict[str, Binding]
+    slot_rules: dict[str, TensorRule]
+
+
+def select(job: Job, sources: Sources, warnings: list[str]) -> Selection:
+    included = set(sources.tensors)
+    if job.include is not None:
+        included = _match_all("include", job.include, sources, warnings)
+    included -= _match_all("exclude", job.exclude, sources, warnings)
+    if sources.tensors and not included:
+        raise JobError("`include` and `exclude` leave no tensor to write. Widen them.")
+    kept = dict.fromkeys(n for n in sources.tensors if n in included or sources.is_bookkeeping(n))
+    rules: dict[str, TensorRule] = {}
+    for rule in job.tensors:
+        for name in _ruled_by(rule, job, sources, kept):
+            rules.setdefault(name, rule)
+    bindings = {name: _binding(rule) for name, rule in rules.items() if rule.slot_of is None}
+    unchanged = _match_all("unchanged", job.unchanged, sources, warnings) - set(rules)
+    return Selection(kept, unchanged, bindings, {n: r for n, r in rules.items() if r.slot_of})
+
+
+def _ruled_by(rule: TensorRule, job: Job, sources: Sources, kept: Collection[str]) -> list[str]:
+    names = matching(rule.name, sources.tensors)
+    if not names:
+        raise _no_match("tensors", rule.name, sources)
+    # A name that `unchanged` spells out is an exception to a glob.
+    left = [name for name in names if name in kept and name not in job.unchanged]
+    if not left:
+        key = "`unchanged` lists" if names[0] in kept else "`include` or `exclude` leaves out"
+        raise JobError(f"`tensors` names {rule.name!r}, but {key} {listing(names)}. Remove one.")
+    return left
+
+
+def _binding(rule: TensorRule) -> Binding:
+    axes = {axis: name for axis, name in enumerate((rule.rows, rule.cols)) if name is not None}
+    return Binding(axes, rule.init, rule.slot_init)

@@ -1,0 +1,55 @@
+"""A job's checkpoints as one set of tensors."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from warmstart._checkpoints.model import Checkpoint, Slot
+from warmstart._errors import JobError
+from warmstart._tensor import Tensor
+from warmstart._urls import name_of
+
+
+@dataclass
+class Sources:
+    """A companion's tensor whose name is taken is called `FILE:NAME`."""
+
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    slots: dict[str, Slot] = field(default_factory=dict)
+    homes: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """For each name: which checkpoint holds the tensor, and under which name."""
+
+    @classmethod
+    def of(cls, checkpoints: Sequence[Checkpoint]) -> "Sources":
+        sources = cls()
+        for checkpoint in checkpoints:
+            sources._add(checkpoint)
+        return sources
+
+    def is_bookkeeping(self, name: str) -> bool:
+        index, own_name = self.homes[name]
+        return own_name in self.checkpoints[index].bookkeeping
+
+    def _add(self, checkpoint: Checkpoint) -> None:
+        names = {
+            own: f"{name_of(checkpoint.url)}:{own}" if own in self.tensors else own
+            for own in checkpoint.tensors
+        }
+        if any(checkpoint.url == earlier.url for earlier in self.checkpoints) or any(
+            name in self.tensors for name in names.values()
+        ):
+            raise JobError(
+                f"The companion {checkpoint.url} repeats another checkpoint of the job, or its "
+                "file name and tensor names. List each once, under a name of its own."
+            )
+        for own, tensor in checkpoint.tensors.items():
+            if tensor.alias_of is not None and names[tensor.alias_of] != tensor.alias_of:
+                tensor = copy.copy(tensor)
+                tensor.alias_of = names[tensor.alias_of or ""]
+            self.tensors[names[own]] = tensor
+            self.homes[names[own]] = (len(self.checkpoints), own)
+        for own, slot in checkpoint.slots.items():
+            variable = slot.variable and names.get(slot.variable, slot.variable)
+            self.slots[names[own]] = replace(slot, variable=variable)
+        self.checkpoints.append(checkpoint)

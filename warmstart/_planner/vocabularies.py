@@ -1,0 +1,61 @@
+"""Aligning a job's vocabularies, each against the tensors that it indexes."""
+
+import math
+from collections.abc import Mapping
+
+from warmstart._errors import JobError, VocabSizeError
+from warmstart._plan import Binding
+from warmstart._planner.context import JobContext
+from warmstart._sizes import MIB
+from warmstart._tensor import Tensor
+from warmstart._vocab.align import AlignContext, IndexedAxis, align_vocabulary, minimum_memory
+from warmstart._vocab.aligned import Aligned
+
+
+def indexed_axes(
+    tensors: Mapping[str, Tensor], bindings: Mapping[str, Binding]
+) -> dict[str, IndexedAxis]:
+    """For each vocabulary in use, an axis that it indexes. All such axes must be equally long."""
+    found: dict[str, IndexedAxis] = {}
+    for name, binding in bindings.items():
+        for axis, vocabulary in binding.vocabularies.items():
+            size = tensors[name].shape[axis]
+            first = found.setdefault(vocabulary, IndexedAxis(name, axis, size))
+            if first.size != size:
+                raise VocabSizeError(
+                    f"The vocabulary {vocabulary!r} cannot index both {first.tensor!r}, which has "
+                    f"{first.size:,} entries on axis {first.axis}, and {name!r}, which has "
+                    f"{size:,} on axis {axis}. Check `rows` and `cols`, or give each tensor a "
+                    "vocabulary of its own."
+                )
+    return found
+
+
+def align_all(
+    context: JobContext,
+    tensors: Mapping[str, Tensor],
+    indexed: Mapping[str, IndexedAxis],
+    warnings: list[str],
+) -> dict[str, Aligned]:
+    job = context.job
+    if job.source and (unused := [name for name in job.vocabularies if name not in indexed]):
+        advice = f"Add {{name: TENSOR, rows: {unused[0]}}} to `tensors`."
+        if not indexed:
+            raise JobError(f"No tensor follows the vocabulary {unused[0]!r}. {advice}")
+        warnings.append(f"No tensor follows the vocabulary {unused[0]!r}. {advice}")
+    # Moving rows has a floor too. With it, a refusal names an amount that is enough for both.
+    moving = max(map(_least_to_move, tensors.values()), default=0)
+    aligned = {}
+    for name, vocabulary in job.vocabularies.items():
+        memory = context.budget.require(minimum_memory(vocabulary), "for this job", later=moving)
+        aligning = AlignContext(
+            context.storage, context.scratch, context.monitor, memory, context.settings.thread_count
+        )
+        aligned[name] = align_vocabulary(name, vocabulary, aligning, indexed.get(name))
+        warnings += aligned[name].warnings
+    return aligned
+
+
+def _least_to_move(tensor: Tensor) -> int:
+    width = math.prod(tensor.shape) // max(1, *tensor.shape[:2], 1)
+    return tensor.read_memory + 100 * width + 8 * MIB

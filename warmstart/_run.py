@@ -1,0 +1,201 @@
+"""Running a job: plan it, stage its files, and publish them with their manifest."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from warmstart._engine.execution import Execution
+from warmstart._engine.runner import Runner, ThreadRunner
+from warmstart._engine.writing import write_layout
+from warmstart._errors import JobError, OutputExistsError
+from warmstart._job import Job, parse_job
+from warmstart._job_paths import stated_inputs, stated_outputs
+from warmstart._planner.context import JobContext, job_context, located
+from warmstart._planner.destinations import (
+    destinations_of,
+    refuse_existing,
+    refuse_inputs,
+    stated_destinations,
+)
+from warmstart._planner.outputs import Output, lay_out
+from warmstart._planner.plan import Plan, make_plan, read_sources
+from warmstart._planner.reporting import planned_report
+from warmstart._planner.scheduling import Timetable, schedule_outputs
+from warmstart._protocols import Destinations, Monitor, Unmonitored
+from warmstart._provenance import finished_report, input_fingerprints, make_manifest
+from warmstart._report import Report
+from warmstart._settings import Settings
+from warmstart._urls import parent, resolve
+
+PathLike = str | os.PathLike[str]
+JobLike = Job | Mapping[str, Any] | PathLike
+
+
+def run(
+    job: JobLike,
+    *,
+    roots: Sequence[PathLike] | None = None,
+    monitor: Monitor | None = None,
+    scratch: PathLike | None = None,
+    threads: int | None = None,
+    dask: str | None = None,
+) -> Report:
+    """Run a job, given as a `Job`, a dict or a job file's path, and return its report.
+
+    `roots` are the only folders that it may read and write. `monitor` has the methods
+    `advance(phase, done, total)` and `before_commit()`, and raises to cancel. `scratch` is a
+    folder for temporary files, and `dask` the address of a Dask scheduler.
+    """
+    return run_job(*with_settings(job, roots, monitor, scratch, threads, dask))
+
+
+def with_settings(
+    job: JobLike,
+    roots: Sequence[PathLike] | None,
+    monitor: Monitor | None,
+    scratch: PathLike | None,
+    threads: int | None,
+    dask: str | None = None,
+) -> tuple[Job, Settings]:
+    """The arguments of a library call as a job and its settings."""
+    base = None
+    if isinstance(job, str | os.PathLike):
+        from warmstart._job_files import read_job
+
+        base, job = parent(resolve(os.fspath(job))), read_job(os.fspath(job))
+    if isinstance(roots, str | os.PathLike):
+        roots = [roots]
+    return job if isinstance(job, Job) else parse_job(job), Settings(
+        base=base,
+        roots=None if roots is None else tuple(map(os.fspath, roots)),
+        monitor=monitor or Unmonitored(),
+        scratch=None if scratch is None else os.fspath(scratch),
+        threads=threads,
+        dask=dask,
+    )
+
+
+def check_paths(job: Job, settings: Settings) -> None:
+    """Refuse a job that states a path outside the roots. Reads nothing."""
+    job, storage = located(job, settings)
+    for url in stated_inputs(job):
+        storage.check_inside_roots(url)
+    for url in stated_outputs(job):
+        storage.check_inside_roots(url, writing=True)
+
+
+def clear_attempt(job: Job, settings: Settings) -> None:
+    """Undo and remove what the dead attempt `settings.attempt` has staged."""
+    job, storage = located(job, settings)
+    if destinations := stated_destinations(job):
+        storage.recover(destinations, settings.attempt)
+
+
+def run_job(job: Job, settings: Settings) -> Report:
+    started = time.monotonic()
+    if job.source and not job.output and not job.dry_run:
+        raise JobError(
+            "The job has a `source` but no `output`. Add one, or call warmstart.load for arrays."
+        )
+    with job_context(job, settings) as context, ExitStack() as cleanup:
+        if report := prepare_destinations(context):
+            return report
+        runner = cleanup.enter_context(closing(_runner(context)))
+        plan = make_plan(context, read_sources(context))
+        return write_plan(context, plan, runner, started)
+
+
+def prepare_destinations(context: JobContext) -> Report | None:
+    """Clear dead attempts and make the quick checks. Gives a report if the job is already done."""
+    job, storage = context.job, context.storage
+    stated = stated_destinations(job)
+    if stated is None:
+        return None
+    storage.check_writable(stated, 0, job.overwrite)
+    refuse_inputs(stated.urls, stated_inputs(job), as_folders=False)
+    if not job.dry_run:
+        storage.recover(stated)
+    if report := finished_report(context, stated.output):
+        return report
+    refuse_existing(context.unrecorded_storage(), stated, job.overwrite)
+    return None
+
+
+def _runner(context: JobContext) -> Runner:
+    if context.settings.dask and not context.job.dry_run:
+        from warmstart._engine.dask_runner import DaskRunner
+
+        return DaskRunner(context.settings.dask)
+    return ThreadRunner(context.settings.thread_count)
+
+
+def write_plan(context: JobContext, plan: Plan, runner: Runner, started: float) -> Report:
+    """Lay the plan out, make the last checks, and unless it is a dry run, publish it."""
+    job, outputs = context.job, lay_out(context, plan)
+    destinations = destinations_of(outputs) if outputs else None
+    size = sum(output.layout.size for output in outputs)
+    if destinations:
+        written = (*destinations.urls, destinations.manifest)
+        refuse_inputs(written, input_fingerprints(context, plan), as_folders=True)
+        refuse_existing(context.unrecorded_storage(), destinations, job.overwrite)
+        context.storage.check_writable(destinations, size, job.overwrite)
+    timetable = schedule_outputs(context, outputs)
+    held = {entry.name for output in outputs for entry in (output.entries or {}).values()}
+    report = planned_report(plan, timetable, held if job.output else {e.name for e in plan.entries})
+    report.output, report.dry_run = job.output, job.dry_run
+    if destinations is None or job.dry_run:
+        return measured(report, context, started)
+    report.bytes_written = size
+    try:
+        return _publish(context, plan, outputs, destinations, timetable, runner, report, started)
+    except OutputExistsError:
+        # The same job, submitted twice, may have got there first.
+        if finished := finished_report(context, destinations.output):
+            return finished
+        raise
+
+
+def _publish(
+    context: JobContext,
+    plan: Plan,
+    outputs: Sequence[Output],
+    destinations: Destinations,
+    timetable: Timetable,
+    runner: Runner,
+    report: Report,
+    started: float,
+) -> Report:
+    attempt, monitor = context.settings.attempt, context.monitor
+    transaction = context.storage.begin(destinations, attempt, context.job.overwrite, monitor)
+    # The runner closes first, so that no task writes to a staging that is being removed.
+    with closing(transaction), closing(runner):
+        execution = Execution(
+            runner, context.scratch, monitor, timetable.total_bytes, transaction.stage
+        )
+        execution.advance()
+        receipts = [
+            write_layout(
+                output.layout, timetable.work_of(output.entries or {}), transaction, execution
+            )
+            for output in outputs
+        ]
+        monitor.advance("publish", 0, 1)
+        transaction.flush()
+        report.warnings += execution.warnings
+        measured(report, context, started)
+        if context.settings.dask:
+            report.bytes_read += sum(s.cost.reads for s in timetable.schedules.values())
+        manifest = make_manifest(context, plan, outputs, receipts, report)
+        transaction.commit(manifest.encode())
+    return report
+
+
+def measured(report: Report, context: JobContext, started: float) -> Report:
+    """Enter what the job has used so far."""
+    report.warnings = list(dict.fromkeys(report.warnings))
+    report.bytes_read = context.storage.bytes_read
+    report.peak_memory = context.budget.peak()
+    report.seconds = round(time.monotonic() - started, 3)
+    return report

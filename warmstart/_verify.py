@@ -1,0 +1,164 @@
+"""Checking a published output: its checksums, and its copied rows against the source.
+
+The second check shares no code with the engine. It gives each new row and column a random odd
+weight and each old one the sum of the weights that it feeds, and compares the weighted sums of
+the two tensors' bits modulo 2**64. That takes one pass over each, in any order of rows.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from warmstart._boxes import contiguous_shape, grid, whole
+from warmstart._checkpoints.model import Checkpoint
+from warmstart._checksums import MEND, check_checksums, read_blocks
+from warmstart._engine.steps import CopyStep, RemapStep
+from warmstart._errors import MissingFileError, VerificationError
+from warmstart._job import parse_job
+from warmstart._manifest import Manifest, read_manifest
+from warmstart._planner.context import job_context
+from warmstart._planner.plan import make_plan, read_sources
+from warmstart._protocols import RowMap
+from warmstart._provenance import changed_input
+from warmstart._settings import Settings
+from warmstart._storage.router import Router
+from warmstart._tensor import Ids, Tensor
+from warmstart._urls import resolve
+
+Weights = NDArray[np.uint64]
+_PIECE_ELEMENTS = 1 << 17
+
+
+class Verification(BaseModel):
+    output: str
+    num_tensors: int
+    num_files: int
+    compared_with_source: bool
+    seconds: float
+    warnings: list[str]
+
+
+def verify(url: str, settings: Settings) -> Verification:
+    """Raise `VerificationError` unless the output at `url` is what its job should have written."""
+    started = time.monotonic()
+    storage = Router(settings.roots)
+    output = resolve(url, settings.base).removesuffix(".warmstart.json")
+    manifest = read_manifest(storage, output)
+    if manifest is None:
+        if not (
+            storage.find(output) or storage.is_folder(output) or storage.find(f"{output}.index")
+        ):
+            raise MissingFileError(f"The output {output} does not exist. Check the path.")
+        raise VerificationError(
+            f"{output} has no manifest (warmstart.json), so it is not the finished output of a "
+            "job. Keep the manifest with the output, or run the job again."
+        )
+    checkpoints = check_checksums(storage, output, manifest, settings.monitor)
+    warnings = []
+    if changed := changed_input(storage, manifest):
+        warnings.append(
+            f"Only checksums were checked, not rows against the source: {changed} is gone or "
+            "has changed since the job ran."
+        )
+    elif checkpoints:
+        _compare_with_source(manifest, checkpoints, settings)
+    return Verification(
+        output=output,
+        num_tensors=sum(len(record.tensors) for record in manifest.checkpoints),
+        num_files=len(manifest.files),
+        compared_with_source=bool(checkpoints) and not changed,
+        seconds=round(time.monotonic() - started, 3),
+        warnings=warnings,
+    )
+
+
+def _compare_with_source(
+    manifest: Manifest, checkpoints: list[Checkpoint], settings: Settings
+) -> None:
+    job = parse_job({**manifest.job, "dry_run": True})
+    # The manifest lists the main output last, and the plan first.
+    outputs = [checkpoints[-1], *checkpoints[:-1]]
+    # The budget was for the process that ran the job, which may have started smaller.
+    with job_context(job, replace(settings, whole_process=False)) as context:
+        plan = make_plan(context, read_sources(context))
+        done, total = 0, 2 * manifest.report.bytes_written
+
+        def advance(size: int) -> None:
+            nonlocal done
+            done += size
+            context.monitor.advance("verify", min(done, total), total)
+
+        for entry in plan.entries:
+            step = entry.step
+            if not isinstance(step, CopyStep | RemapStep) or step.dtype.hasobject:
+                continue
+            home, own_name = plan.sources.homes[entry.sources[0]]
+            name = own_name if entry.name == entry.sources[0] else entry.name
+            if name not in outputs[home].tensors and plan.sources.is_bookkeeping(entry.sources[0]):
+                continue
+            maps = step.maps if isinstance(step, RemapStep) else {}
+            new = outputs[home].tensors.get(name)
+            if (
+                new is None
+                or new.shape != step.shape
+                or not _agree(step.source, new, maps, advance)
+            ):
+                raise VerificationError(
+                    f"The copied values of {name!r} in {outputs[home].url} are not those that "
+                    f"the job takes from {plan.sources.checkpoints[home].url}. {MEND}"
+                )
+
+
+def _scramble(positions: Ids, salt: int) -> Weights:
+    """Odd numbers that look random: the last step of the SplitMix64 generator."""
+    words = (positions.astype(np.uint64) + np.uint64(salt << 48)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
+    return words ^ words >> np.uint64(31) | np.uint64(1)
+
+
+def _agree(
+    old: Tensor, new: Tensor, maps: Mapping[int, RowMap], advance: Callable[[int], None]
+) -> bool:
+    def new_weights(axis: int, part: slice) -> Weights:
+        weights = _scramble(np.arange(part.start, part.stop), axis)
+        if axis in maps:
+            weights[maps[axis].old_ids(part.start, part.stop) < 0] = 0
+        return weights
+
+    def old_weights(axis: int, part: slice) -> Weights:
+        if axis not in maps:
+            return new_weights(axis, part)
+        old_ids, new_ids = maps[axis].pairs(part.start, part.stop)
+        weights = np.zeros(part.stop - part.start, np.uint64)
+        np.add.at(weights, old_ids - part.start, _scramble(new_ids, axis))
+        return weights
+
+    return _weighted_sum(old, old_weights, advance) == _weighted_sum(new, new_weights, advance)
+
+
+def _weighted_sum(
+    tensor: Tensor, weights: Callable[[int, slice], Weights], advance: Callable[[int], None]
+) -> int:
+    # Words of at most 32 bits, so that no high bit can vanish in the product.
+    word = np.dtype(f"u{min(4, tensor.dtype.itemsize)}")
+    total = 0
+    for box, block in read_blocks(tensor):
+        for part in grid(whole(block.shape), contiguous_shape(block.shape, _PIECE_ELEMENTS)):
+            piece = block[(*part, ...)]
+            sums = piece.reshape(-1).view(word).astype(np.uint64).reshape(*piece.shape, -1)
+            if sums.shape[-1] > 1:
+                sums = sums @ _scramble(np.arange(sums.shape[-1]), piece.ndim)
+            sums = sums.reshape(piece.shape)
+            for axis in reversed(range(piece.ndim)):
+                first = box[axis].start
+                sums = sums @ weights(
+                    axis, slice(first + part[axis].start, first + part[axis].stop)
+                )
+            total += int(sums)
+        advance(block.nbytes)
+    return total % (1 << 64)
