@@ -230,3 +230,7 @@ class CrashedError(WarmstartError, code="job_crashed"):
 
 class OutOfMemoryError(CrashedError, code="out_of_memory"):
     """The job's process ran out of memory, or was killed for using far more than its budget."""
+
+
+class ClusterError(WarmstartError, code="cluster_error"):
+    """The Dask cluster cannot be reached, or cannot run the job."""

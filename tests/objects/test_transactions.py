@@ -1,3 +1,4 @@
+import json
 import pickle
 import random
 import subprocess
@@ -14,10 +15,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.fuzz import fuzz_file
 from tests.support.proxy import CUT, DROP, LOSE_REPLY, UNAVAILABLE, harm_some
-from warmstart._errors import CancelledError, OutputExistsError, StorageError, UnsupportedError
+from warmstart._errors import (
+    CancelledError,
+    OutputExistsError,
+    OutsideRootsError,
+    StorageError,
+    UnsupportedError,
+)
 from warmstart._protocols import Destinations, Unmonitored
-from warmstart._storage.objects import ObjectStorage, lease, transaction, upload, upload_memory
+from warmstart._storage.objects import (
+    ObjectStorage,
+    journal,
+    lease,
+    transaction,
+    upload,
+    upload_memory,
+)
+from warmstart._storage.router import Router
 
 storage = ObjectStorage()
 MIB = 1 << 20
@@ -289,3 +305,31 @@ def test_what_a_store_cannot_keep_is_refused_beforehand(s3, folder, monkeypatch)
         storage.check_writable(apart, 100, overwrite=False)
     with pytest.raises(StorageError, match="bucket does not exist"):
         storage.check_writable(places("s3://no-such-bucket"), 100, overwrite=False)
+
+
+def test_a_planted_journal_cannot_write_outside_the_roots(s3, folder):
+    inside, key = f"{folder}/root", f"{folder.rpartition('/')[2]}/outside"
+    planted = {"manifest": "none", "written": [], "replaced": [[key]]}
+    s3.put(f"{inside}/.out.warmstart/planted.journal", json.dumps(planted).encode())
+    s3.put(f"{inside}/.out.warmstart/planted/old/{key}", b"planted")
+    with pytest.raises(OutsideRootsError):
+        Router([inside]).recover(places(inside))
+    assert "outside" not in s3.names(folder)
+    with pytest.raises(StorageError, match="kept for staging"):
+        storage.check_writable(places(f"{inside}/.out.warmstart"), 100, overwrite=False)
+
+
+def test_fuzzed_journals_are_refused_or_harmless(s3, folder, tmp_path):
+    path, key = tmp_path / "journal", f"{folder.rpartition('/')[2]}/out"
+    path.write_text(json.dumps({"manifest": f"{key}/m", "written": [[key]], "replaced": []}))
+    s3.put(f"{folder}/out", b"another's")
+    attempt = lease.Attempt(f"{folder}/out", "dead")
+
+    def undo():
+        s3.put(attempt.marker("journal"), path.read_bytes())
+        journal.undo(attempt, publisher)
+
+    publisher = lease.Lease(lease.Attempt(f"{folder}/out", "living"))
+    fuzz_file(path, undo)
+    publisher.release()
+    assert s3.get(f"{folder}/out") == b"another's"

@@ -73,14 +73,14 @@ def get(url: str) -> bytes | None:
     return None
 
 
-def put(url: str, data: Bytes, attempt: str, *, replace: bool = True) -> None:
+def put(url: str, parts: Sequence[Bytes], attempt: str, *, replace: bool = True) -> None:
     store, key = connect(url)
     from obstore.exceptions import AlreadyExistsError
 
     def call() -> None:
         store.put(
             key,
-            data,
+            iter(parts),  # They are sent as they are, without a copy.
             attributes={STAMP: attempt},
             mode="overwrite" if replace else "create",
             use_multipart=False,

@@ -5,9 +5,9 @@ the last to be written. So wherever a manifest stands, the output is whole.
 """
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,6 +15,9 @@ from warmstart._errors import StorageError
 from warmstart._storage.objects import calls
 from warmstart._storage.objects.connection import Patience, split_url
 from warmstart._storage.objects.lease import Attempt, Lease, find_attempts
+
+Guard = Callable[[str], None]
+"""Raises for a URL that must not be written: anyone with the bucket can write a journal."""
 
 
 class Journal(BaseModel):
@@ -49,10 +52,10 @@ def write_journal(
     journal = Journal(
         manifest=split_url(manifest)[1], written=keys(written), replaced=keys(replaced)
     )
-    calls.put(attempt.marker("journal"), journal.model_dump_json().encode(), attempt.name)
+    calls.put(attempt.marker("journal"), [journal.model_dump_json().encode()], attempt.name)
 
 
-def undo(attempt: Attempt, publisher: Lease) -> None:
+def undo(attempt: Attempt, publisher: Lease, guard: Guard | None = None) -> None:
     """Put the earlier output back, unless `attempt` got to the end. It can be repeated."""
     data = calls.get(attempt.marker("journal"))
     if data is None:
@@ -67,6 +70,9 @@ def undo(attempt: Attempt, publisher: Lease) -> None:
     bucket, _ = split_url(attempt.output)
     if calls.head(f"{bucket}/{journal.manifest}") is not None:
         return
+    if guard is not None:
+        for key in chain(*journal.written, *journal.replaced):
+            guard(f"{bucket}/{key}")
 
     def withdraw(key: str) -> None:
         if calls.is_stamped(f"{bucket}/{key}", attempt.name):
@@ -89,17 +95,17 @@ def clear(attempt: Attempt, patience: Patience = "usual") -> None:
     calls.delete((file.url for file in calls.walk(attempt.folder, patience)), patience)
 
 
-def clear_dead_attempts(publisher: Lease) -> None:
+def clear_dead_attempts(publisher: Lease, guard: Guard | None) -> None:
     """The caller holds the claim."""
     for attempt in find_attempts(publisher.attempt.output):
         if attempt != publisher.attempt and publisher.is_dead(attempt):
             # If it only sleeps, it must find its lease gone when it wakes.
             calls.delete([attempt.marker("lease")])
-            undo(attempt, publisher)
+            undo(attempt, publisher, guard)
             clear(attempt)
 
 
-def recover(output: str, dead_attempt: str | None) -> None:
+def recover(output: str, dead_attempt: str | None, guard: Guard | None) -> None:
     """Leave `output` whole or absent. An attempt that is publishing is waited for."""
     if not find_attempts(output):
         return
@@ -108,7 +114,7 @@ def recover(output: str, dead_attempt: str | None) -> None:
     lease = Lease(Attempt(output, uuid.uuid4().hex))
     try:
         lease.claim()
-        clear_dead_attempts(lease)
+        clear_dead_attempts(lease, guard)
     finally:
         lease.release()
         with suppress(StorageError):

@@ -49,6 +49,10 @@ def _area(output: str) -> str:
     return f"{parent(output)}/.{name_of(output)}.warmstart"
 
 
+def is_reserved(key: str) -> bool:
+    return any(part.startswith(".") and part.endswith(".warmstart") for part in key.split("/"))
+
+
 def find_attempts(output: str) -> dict[Attempt, set[str]]:
     """Every attempt that has left something, with the kinds of its markers."""
     files, folders = calls.children(_area(output))
@@ -100,7 +104,7 @@ class Lease:
         threading.Thread(target=self._keep, name="warmstart-lease", daemon=True).start()
 
     def _write(self) -> None:
-        calls.put(self._url, f"{_process_table()} {os.getpid()}".encode(), self.attempt.name)
+        calls.put(self._url, [f"{_process_table()} {os.getpid()}".encode()], self.attempt.name)
 
     def _keep(self) -> None:
         while not self._released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
@@ -150,7 +154,7 @@ class Lease:
         while time.monotonic() < deadline:
             self.renew()
             if not self._has_rival():
-                calls.put(claim, b"", self.attempt.name)
+                calls.put(claim, [], self.attempt.name)
                 if not self._has_rival():
                     return
                 calls.delete([claim])

@@ -1,4 +1,4 @@
-"""The `Storage` of object stores. It holds no state: clients are kept for each process."""
+"""The `Storage` of object stores. Clients are kept for each process."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from warmstart._errors import LimitError, StorageError, UnsupportedError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
 from warmstart._storage.objects import calls, journal
 from warmstart._storage.objects.connection import split_url
+from warmstart._storage.objects.lease import is_reserved
 from warmstart._storage.objects.ranges import read_ranges
 from warmstart._storage.objects.transaction import ObjectTransaction, earlier_output
 from warmstart._tensor import Ids
@@ -20,6 +21,8 @@ def _check_places(destinations: Destinations) -> None:
         bucket, key = split_url(url)
         if not key:
             raise StorageError(f"{url} is a whole bucket. Add a name, as in {url}/NAME.")
+        if is_reserved(key):
+            raise StorageError(f"{url} lies in a folder that is kept for staging. Choose another.")
         if bucket != home:
             raise UnsupportedError(
                 f"{url} and {destinations.output} cannot be published as one transaction. "
@@ -30,6 +33,9 @@ def _check_places(destinations: Destinations) -> None:
 
 
 class ObjectStorage:
+    def __init__(self, guard: journal.Guard | None = None) -> None:
+        self._guard = guard
+
     def find(self, url: str) -> FileInfo | None:
         header = calls.head(url)
         return None if header is None else header.file
@@ -51,10 +57,10 @@ class ObjectStorage:
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         _check_places(destinations)
-        journal.recover(destinations.output, dead_attempt)
+        journal.recover(destinations.output, dead_attempt, self._guard)
 
     def begin(
         self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
     ) -> Transaction:
         _check_places(destinations)
-        return ObjectTransaction(destinations, attempt, overwrite, monitor)
+        return ObjectTransaction(destinations, attempt, overwrite, monitor, self._guard)

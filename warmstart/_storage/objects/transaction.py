@@ -8,16 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import numpy as np
-
 from warmstart._crc import Bytes
-from warmstart._errors import StorageError, UnsupportedError, WarmstartError
-from warmstart._protocols import Destinations, FileInfo, Monitor, Sink
+from warmstart._errors import UnsupportedError, WarmstartError
+from warmstart._protocols import Destinations, FileInfo, Monitor, Sink, Stage
 from warmstart._sizes import GIB, format_size
 from warmstart._storage.objects import calls, journal
 from warmstart._storage.objects.connection import split_url
 from warmstart._storage.objects.lease import Attempt, Lease
-from warmstart._storage.objects.ranges import read_ranges
+from warmstart._storage.objects.ranges import read_own
 from warmstart._storage.objects.upload import MIN_PART, MultipartSink, SmallSink
 from warmstart._urls import is_within
 
@@ -59,32 +57,35 @@ class ObjectStage:
         return f"{self.attempt.folder}/new/{split_url(url)[1]}"
 
     def put(self, url: str, parts: Sequence[Bytes]) -> None:
-        data = parts[0] if len(parts) == 1 else b"".join(parts)
-        calls.put(self.staged(url), data, self.attempt.name)
+        calls.put(self.staged(url), parts, self.attempt.name)
 
     def put_spill(self, name: str, data: Bytes) -> None:
-        calls.put(f"{self.attempt.folder}/spill/{name}", data, self.attempt.name)
+        calls.put(f"{self.attempt.folder}/spill/{name}", [data], self.attempt.name)
 
     def read_spill(self, name: str, offset: int, out: memoryview) -> None:
-        url = f"{self.attempt.folder}/spill/{name}"
-        header = calls.head(url)
-        if header is None:
-            raise StorageError(f"The spilled rows {url} are gone. Run the job again.")
-        read_ranges(header.file, np.array([[offset, len(out)]], np.int64), out)
+        read_own(f"{self.attempt.folder}/spill/{name}", offset, out)
 
 
 class ObjectTransaction:
+    stage: Stage
+
     def __init__(
-        self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
+        self,
+        destinations: Destinations,
+        attempt: str,
+        overwrite: bool,
+        monitor: Monitor,
+        guard: journal.Guard | None,
     ) -> None:
         self._destinations = destinations
         self._attempt = Attempt(destinations.output, attempt)
         self._overwrite = overwrite
         self._monitor = monitor
+        self._guard = guard
         self._sinks: list[SmallSink | MultipartSink] = []
         self._half_published = False
         self._committed = False
-        self.stage = ObjectStage(self._attempt)
+        self.stage = self._stage = ObjectStage(self._attempt)
         self._lease = Lease(self._attempt)
 
     def create(self, url: str, size: int) -> Sink:
@@ -103,7 +104,7 @@ class ObjectTransaction:
     def commit(self, manifest: bytes) -> None:
         self.flush()
         self._lease.claim()
-        journal.clear_dead_attempts(self._lease)
+        journal.clear_dead_attempts(self._lease, self._guard)
         earlier = earlier_output(self._destinations)
         if earlier and not self._overwrite:
             raise calls.appeared(earlier[-1][0])
@@ -126,7 +127,7 @@ class ObjectTransaction:
                 calls.delete(group)
         self._publish(groups)
         self._lease.renew()
-        calls.put(self._destinations.manifest, manifest, self._attempt.name)
+        calls.put(self._destinations.manifest, [manifest], self._attempt.name)
         self._half_published, self._committed = False, True
 
     def _staged_groups(self) -> list[list[FileInfo]]:
@@ -151,7 +152,7 @@ class ObjectTransaction:
             if file.url in sinks:
                 sinks[file.url].publish(replace=self._overwrite)
             else:
-                calls.copy(self.stage.staged(file.url), file.url)
+                calls.copy(self._stage.staged(file.url), file.url)
 
         done, total = 0, sum(file.size for group in groups for file in group)
         for group in groups:

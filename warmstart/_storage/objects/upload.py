@@ -125,14 +125,14 @@ class SmallSink(_OrderedSink):
         self._staged = staged
 
     def _send(self, part: memoryview) -> None:
-        calls.put(self._staged, part, self._attempt)
+        calls.put(self._staged, [part], self._attempt)
 
     def publish(self, replace: bool) -> None:
         # Not a copy within the store, which could not be told to spare an existing object.
         data = calls.get(self._staged) if self.size else b""
         if data is None:
             raise StorageError(f"The staged copy of {self.url} is gone. Run the job again.")
-        calls.put(self.url, data, self._attempt, replace=replace)
+        calls.put(self.url, [data], self._attempt, replace=replace)
 
     def discard(self) -> None:
         self.abandon()
