@@ -29,4 +29,5 @@ def dtype_named(name: str) -> np.dtype[Any]:
         raise KeyError(name)
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)

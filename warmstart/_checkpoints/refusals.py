@@ -23,7 +23,9 @@ def check_dtypes(tensors: Iterable[OutputTensor], held: Container[str], format_n
     for tensor in tensors:
         if tensor.dtype.name in held:
             continue
-        kind = "strings or other objects" if tensor.dtype == object else f"{tensor.dtype.name} values"
+        kind = (
+            "strings or other objects" if tensor.dtype == object else f"{tensor.dtype.name} values"
+        )
         other = "Write zarr instead, or leave" if tensor.dtype.name in NUMERIC_TYPES else "Leave"
         raise OutputFormatError(
             f"Tensor {tensor.name!r} holds {kind}, which {format_name} cannot store. "

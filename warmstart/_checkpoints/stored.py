@@ -49,8 +49,10 @@ class CheckedRange:
 
     def note(self, offset: int, data: memoryview) -> None:
         """Record bytes that were read. Small reads are cheaper to repeat than to remember."""
-        _, size, algorithm, _, _ = self._stated
-        if len(data) >= min(size, _SMALLEST_NOTED_READ) and offset not in self._seen:
+        first, size, algorithm, _, _ = self._stated
+        inside = first <= offset and offset + len(data) <= first + size
+        known, _ = self._seen.get(offset, (0, 0))
+        if inside and len(data) >= min(size, _SMALLEST_NOTED_READ) and len(data) > known:
             self._seen[offset] = (len(data), _crc.checksum(algorithm, data))
 
     def confirm(self, storage: Storage, file: FileInfo) -> None:
@@ -104,8 +106,11 @@ class StoredTensor(Tensor):
         self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
         self.alias_of = alias_of
         self._storage, self._file, self._offset, self._checked = storage, file, offset, checked
-        self._stored_dtype = dtype
-        self._strides = row_major_strides(shape, dtype.itemsize) if strides is None else strides
+        # Not the dtype itself: unpickling a big-endian bfloat16 turns every bfloat16 big-endian.
+        self._swapped = not dtype.isnative
+        given = row_major_strides(shape, dtype.itemsize) if strides is None else strides
+        # An axis of one element is never stepped along, so a file may state any stride for it.
+        self._strides = tuple(step * (size > 1) for size, step in zip(shape, given, strict=True))
         end = offset + _extent(shape, self._strides, dtype.itemsize)
         if end > file.size:
             raise CorruptCheckpointError(
@@ -115,7 +120,7 @@ class StoredTensor(Tensor):
 
     def locate(self) -> tuple[FileInfo, int] | None:
         plain = _is_row_major(self.shape, self._strides, self.dtype.itemsize)
-        return (self._file, self._offset) if plain and self._stored_dtype.isnative else None
+        return (self._file, self._offset) if plain and not self._swapped else None
 
     def confirm(self) -> None:
         if self._checked:
@@ -124,10 +129,12 @@ class StoredTensor(Tensor):
     def read_into(self, box: Box, out: Array) -> None:
         start = sum(part.start * step for part, step in zip(box, self._strides, strict=True))
         self._read_strided(self._offset + start, out)
-        if not self._stored_dtype.isnative:
+        if self._swapped:
             out.byteswap(inplace=True)
 
     def take_into(self, ids: Ids, out: Array, max_rows: int) -> None:
+        if not out.size:
+            return
         if self.locate() is None:
             super().take_into(ids, out, max_rows)
             return
@@ -146,7 +153,7 @@ class StoredTensor(Tensor):
             batch = slice(span, stop)
             spans = np.stack([starts[batch], counts[batch]], axis=1) * self.row_bytes
             spans[:, 0] += self._offset
-            self._storage.read_into(self._file, spans, bytes_of(rows[: ends[stop - 1] - before]))
+            self._read_spans(spans, bytes_of(rows[: ends[stop - 1] - before]))
             wanted = slice(firsts[span], firsts[stop])
             shifts = ends[batch] - counts[batch] - before - starts[batch]
             places = ids[wanted] + np.repeat(shifts, np.diff(firsts[span : stop + 1]))
@@ -171,9 +178,10 @@ class StoredTensor(Tensor):
         pitch = stride if merged else inner
         step = 1 + (WINDOW_BYTES - inner) // max(1, pitch)
         strides = (*self._strides[:axis], pitch, *self._strides[axis + 1 :])
+        buffer = np.empty((min(step, count) - 1) * pitch + inner, np.uint8)
         for first in range(0, count, step):
             part = out[(*[slice(None)] * axis, slice(first, first + step))]
-            window = np.empty((part.shape[axis] - 1) * pitch + inner, np.uint8)
+            window = buffer[: (part.shape[axis] - 1) * pitch + inner]
             if merged:
                 self._read_span(offset + first * stride, window.data)
             else:
@@ -186,3 +194,10 @@ class StoredTensor(Tensor):
         read_span(self._storage, self._file, offset, out)
         if self._checked:
             self._checked.note(offset, out)
+
+    def _read_spans(self, spans: Ids, out: memoryview) -> None:
+        self._storage.read_into(self._file, spans, out)
+        if self._checked:
+            places = np.c_[spans, np.cumsum(spans[:, 1])]
+            for offset, size, end in places[spans[:, 1] >= _SMALLEST_NOTED_READ].tolist():
+                self._checked.note(offset, out[end - size : end])

@@ -42,7 +42,7 @@ class TiledTensor(Tensor):
             place, tile = self._tiles[index]
             shared = overlap(box, place)
             assert shared is not None
-            tile.read_into(relative(shared, place), out[(*relative(shared, box), ...)])
+            tile.read_into(relative(shared, place), out[relative(shared, box) or ...])
 
     def confirm(self) -> None:
         for _, tile in self._tiles:

@@ -1,10 +1,9 @@
 """The bytes of a file from any offset, also if the file is gzipped."""
 
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-from zlib_ng import zlib_ng
 
 from warmstart._checkpoints.refusals import damaged
 from warmstart._protocols import FileInfo, Storage
@@ -14,15 +13,16 @@ from warmstart._storage.reading import read_bytes, read_pieces
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_FRAMING = 31
 _PIECE_BYTES = 256 * KIB
-_MAX_BOOKMARKS = 128  # Each holds about 40 KiB of the decompressor's state.
+_FEED_BYTES = 32 * KIB
+_MAX_BOOKMARKS = 128  # Each holds 40 to 70 KiB of the decompressor's state.
 
 
 def unzipped_head(head: bytes) -> bytes:
     if not head.startswith(_GZIP_MAGIC):
         return head
     try:
-        return zlib_ng.decompressobj(_GZIP_FRAMING).decompress(head, len(head) * 16)
-    except zlib_ng.error:
+        return zlib.decompressobj(_GZIP_FRAMING).decompress(head, len(head) * 16)
+    except zlib.error:
         return b""
 
 
@@ -39,7 +39,7 @@ class Content:
         self.url = file.url
         self._storage, self._file = storage, file
         self._gzipped = read_bytes(storage, file, 0, 2) == _GZIP_MAGIC
-        self._spread = [_Bookmark(0, 0, zlib_ng.decompressobj(_GZIP_FRAMING))]
+        self._spread = [_Bookmark(0, 0, zlib.decompressobj(_GZIP_FRAMING))]
         self._spacing = MIB
         self._recent: deque[_Bookmark] = deque(maxlen=16)
 
@@ -61,24 +61,28 @@ class Content:
 
     def _inflate(self, mark: _Bookmark) -> Iterator[tuple[int, bytes]]:
         position, stored, stream = mark.position, mark.stored_position, mark.stream.copy()
-        data = b""
+        data, due = memoryview(b""), position + _PIECE_BYTES
         while True:
-            self._remember(_Bookmark(position, stored, stream.copy()))
-            data = data or read_bytes(self._storage, self._file, stored, stored + MIB)
+            if position >= due:
+                self._remember(_Bookmark(position, stored, stream.copy()))
+                due = position + _PIECE_BYTES
+            data = data or memoryview(read_bytes(self._storage, self._file, stored, stored + MIB))
+            # A bookmark keeps the input that was left over, so little is given at a time.
+            given = data[:_FEED_BYTES]
             try:
-                piece = stream.decompress(data, _PIECE_BYTES)
-            except zlib_ng.error as error:
+                piece = stream.decompress(given, _PIECE_BYTES)
+            except zlib.error as error:
                 raise damaged(self.url, f"its gzip stream is broken ({error})") from error
-            if not (data or piece or stream.eof):
+            if not (given or piece or stream.eof):
                 raise damaged(self.url, "its gzip stream is truncated")
-            rest = stream.unused_data if stream.eof else stream.unconsumed_tail
-            stored, data = stored + len(data) - len(rest), rest
+            used = len(given) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+            stored, data = stored + used, data[used:]
             yield position, piece
             position += len(piece)
             if stream.eof:
                 if stored == self._file.size:
                     return
-                stream = zlib_ng.decompressobj(_GZIP_FRAMING)
+                stream = zlib.decompressobj(_GZIP_FRAMING)
 
     def _remember(self, mark: _Bookmark) -> None:
         # Every bookmark is valid, so threads that race here lose at most some speed.

@@ -101,7 +101,7 @@ def _sample(content: Content) -> bytes:
 
 def _numbers(line: bytes) -> list[bytes]:
     """The numbers at the end of a line. Its first field is a token, even if it is a number."""
-    fields = line.split()[1:]
+    fields = line.split()[not line[:1].isspace() :]
     return list(takewhile(_NUMBER.fullmatch, reversed(fields)))[::-1]
 
 

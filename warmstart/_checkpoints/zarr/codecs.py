@@ -73,7 +73,8 @@ class Codec:
         elif self.name == "bitround":
             decoded = data
         else:
-            decoded = _numcodec(self.name, self.settings).decode(np.frombuffer(data, np.uint8))
+            with np.errstate(all="ignore"):
+                decoded = _numcodec(self.name, self.settings).decode(np.frombuffer(data, np.uint8))
         if isinstance(decoded, np.ndarray):
             decoded = decoded.reshape(-1).view(np.uint8)
         result = memoryview(decoded)

@@ -26,7 +26,8 @@ class UnknownFeatureError(Exception):
 class Encoding:
     shape: Shape
     dtype: np.dtype[Any]
-    """As stored, byte order included."""
+    big_endian: bool
+    """Kept apart from `dtype`, since a big-endian bfloat16 type does not survive pickling."""
     order: Shape
     """The axes, from the slowest in storage to the fastest."""
     codecs: tuple[Codec, ...]
@@ -36,6 +37,10 @@ class Encoding:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return self.dtype.newbyteorder(">") if self.big_endian else self.dtype
 
     @property
     def stored_size(self) -> int | None:
@@ -74,7 +79,7 @@ class Encoding:
         if self.shard:
             values = self.shard.decode(data, self._stored_shape, fill)
         else:
-            values = np.frombuffer(data, self.dtype).reshape(self._stored_shape)
+            values = np.frombuffer(data, self.stored_dtype).reshape(self._stored_shape)
         return values.transpose([self.order.index(axis) for axis in range(len(self.shape))])
 
     @property
@@ -133,7 +138,8 @@ def v2_encoding(shape: Shape, dtype: np.dtype[Any], document: Mapping[str, Any])
     axes = tuple(range(len(shape)))
     order = {"C": axes, "F": axes[::-1]}[document["order"]]
     size = math.prod(shape) * dtype.itemsize
-    return Encoding(shape, dtype, order, _chain(steps, size, size))
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return Encoding(shape, native, not dtype.isnative, order, _chain(steps, size, size))
 
 
 def v3_encoding(shape: Shape, dtype: np.dtype[Any], stated: Sequence[Any]) -> Encoding:
@@ -147,21 +153,19 @@ def v3_encoding(shape: Shape, dtype: np.dtype[Any], stated: Sequence[Any]) -> En
         if sorted(turn) != list(range(len(shape))):
             raise ValueError(f"{turn} is no order of {len(shape)} axes")
         order = tuple(order[axis] for axis in turn)
-    filters = [
-        (codec, {"dtype": dtype.str, **given}) for codec, given in before if codec != "transpose"
-    ]
-    if name == "bytes" and dtype.itemsize > 1:
-        swapped = {"little": False, "big": True}[settings.get("endian", "little")]
-        dtype = dtype.newbyteorder(">") if swapped else dtype
-    if filters and (len(filters) < len(before) or name != "bytes" or not dtype.isnative):
+    filters = [step for step in before if step[0] != "transpose"]
+    big_endian = (
+        dtype.itemsize > 1 and {"little": False, "big": True}[settings.get("endian", "little")]
+    )
+    if filters and (len(filters) < len(before) or name != "bytes" or big_endian):
         raise UnknownFeatureError(
             f"the filter {filters[0][0]!r} beside a transpose, a shard or big-endian bytes"
         )
     if name == "bytes":
         size = math.prod(shape) * dtype.itemsize
-        return Encoding(shape, dtype, order, _chain([*filters, *after], size, size))
+        return Encoding(shape, dtype, big_endian, order, _chain([*filters, *after], size, size))
     shard = _shard(tuple(shape[axis] for axis in order), dtype, settings)
-    return Encoding(shape, dtype, order, _chain(after, None, shard.stored_limit), shard)
+    return Encoding(shape, dtype, False, order, _chain(after, None, shard.stored_limit), shard)
 
 
 def named(value: Any) -> Step:

@@ -98,7 +98,7 @@ def _parse_v2(document: Mapping[str, Any], shape: Shape) -> ArrayMetadata | None
     dtype = dtype_named(name) if name in ML_TYPES else np.dtype(name)
     keys = ChunkKeys(False, _separator(document.get("dimension_separator") or "."))
     encoding = v2_encoding(_chunk_shape(document["chunks"], shape), dtype, document)
-    fill = _fill(document.get("fill_value"), dtype if dtype.isnative else dtype.newbyteorder("="))
+    fill = _fill(document.get("fill_value"), encoding.dtype)
     return ArrayMetadata(shape, fill, keys, encoding)
 
 

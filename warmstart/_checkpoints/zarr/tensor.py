@@ -73,7 +73,8 @@ class ZarrTensor(Tensor):
         # Checking an index takes a few temporary arrays of its size.
         index = 3 * self._shard.index_size if self._shard else 0
         chunk = self._encoding.memory if self.chunks is not None else 0
-        return index + chunk + super().read_memory
+        # Rows of uncompressed chunks pass through two windows: one of rows, one of stored bytes.
+        return index + (chunk or super().read_memory) + super().read_memory
 
     def count_absent(self) -> int:
         """Count the chunks that are not stored, and check the sizes of those that are."""
@@ -97,7 +98,7 @@ class ZarrTensor(Tensor):
         indexes: Indexes = {}
         for part in self._parts(box):
             piece, within = self._find(part, indexes)
-            self._read_part(piece, within, out[(*relative(part, box), ...)])
+            self._read_part(piece, within, out[relative(part, box) or ...])
 
     def take_into(self, ids: Ids, out: Array, max_rows: int) -> None:
         if self.chunks is None or not out.size:
@@ -128,7 +129,7 @@ class ZarrTensor(Tensor):
         place = tuple(p.start // side for p, side in zip(part, self._file_shape, strict=True))
         file = self._listing.find(place)
         if file is None or self._shard is None:
-            return file and Piece(file, 0, file.size), within
+            return (Piece(file, 0, file.size) if file else None), within
         if place not in indexes:
             indexes.clear()
             indexes[place] = self._read_index(file)
@@ -147,7 +148,7 @@ class ZarrTensor(Tensor):
                 "chunk",
                 piece.offset,
                 encoding.shape,
-                encoding.dtype,
+                encoding.stored_dtype,
                 strides=encoding.strides,
             )
             stored.read_into(within, out)
@@ -159,14 +160,16 @@ class ZarrTensor(Tensor):
             with _decoding(piece.file.url):
                 check_crc32c(values, crc)
         else:
-            out[...] = self._decode(piece)[(*within, ...)]
+            out[...] = self._decode(piece)[within or ...]
 
     def _take_part(self, piece: Piece | None, columns: Box, rows: Ids, out: Array) -> None:
         if piece is None:
             out[...] = self._fill
             return
         values = self._decode(piece)[(slice(None), *columns)]
-        if values.flags.carray and out.flags.carray and values.dtype == out.dtype:
+        if all(
+            a.flags.c_contiguous and a.flags.aligned and a.dtype.isnative for a in (values, out)
+        ):
             np.take(values, rows, axis=0, out=out, mode="clip")
             return
         step = WINDOW_BYTES // (math.prod(values.shape[1:]) * values.itemsize)
@@ -178,7 +181,7 @@ class ZarrTensor(Tensor):
     def _is_plain(self) -> bool:
         encoding = self._encoding
         steps = [(codec.name, codec.settings.get("location", "end")) for codec in encoding.codecs]
-        ordered = encoding.is_row_major and encoding.dtype.isnative
+        ordered = encoding.is_row_major and not encoding.big_endian
         return steps == [("crc32c", "end")] and ordered and encoding.shard is None
 
     def _decode(self, piece: Piece) -> Array:

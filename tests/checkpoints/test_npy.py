@@ -1,0 +1,91 @@
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import warmstart
+from tests.support.fuzz import fuzz_file
+from tests.support.tensors import check_partial_reads, opened, random_bits, read_all
+from warmstart._checkpoints.dtypes import NUMPY_TYPES
+from warmstart._checkpoints.npy import header_bytes
+from warmstart._errors import CorruptCheckpointError, OutputFormatError, UnsupportedError
+
+
+@given(
+    data=st.data(),
+    shape=st.lists(st.integers(0, 5), max_size=3).map(tuple),
+    name=st.sampled_from(NUMPY_TYPES),
+    order=st.sampled_from("CF"),
+    byte_order=st.sampled_from("<>"),
+    version=st.sampled_from([(1, 0), (2, 0), (3, 0)]),
+)
+def test_whatever_numpy_writes_is_read(tmp_path, data, shape, name, order, byte_order, version):
+    expected = random_bits(shape, name)
+    with (tmp_path / "a").open("wb") as file:
+        saved = expected.astype(expected.dtype.newbyteorder(byte_order), order=order)
+        np.lib.format.write_array(file, saved, version)
+    check_partial_reads(data, opened(tmp_path / "a").tensors["array"], expected)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 2)])
+def test_our_header_is_numpys(shape):
+    array, saved = random_bits(shape, "float16"), io.BytesIO()
+    np.save(saved, array)
+    assert header_bytes(shape, array.dtype) + array.tobytes() == saved.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.array([{}, 1], object), "pickled"),
+        (np.array(["a"]), "type <U1"),
+        (np.zeros(2, [("x", "f4")]), "no type for"),
+        (random_bits((2,), "bfloat16"), "bfloat16.*safetensors"),
+        (random_bits((2,), "float8_e4m3fn"), "float8.*safetensors"),
+        (random_bits((2,), "float8_e5m2"), "float8.*safetensors"),
+    ],
+)
+def test_a_file_without_plain_numbers_is_explained(tmp_path, array, cause):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(UnsupportedError, match=cause):
+        opened(tmp_path / "a.npy")
+
+
+def test_an_npz_archive_is_explained(tmp_path):
+    np.savez(tmp_path / "a.npz", weights=np.zeros(2))
+    with pytest.raises(UnsupportedError, match="npz.*Unzip"):
+        opened(tmp_path / "a.npz")
+
+
+def test_a_claim_of_a_huge_array_gives_both_sizes(tmp_path):
+    (tmp_path / "a.npy").write_bytes(header_bytes((10**12,), np.dtype("uint8")))
+    with pytest.raises(CorruptCheckpointError, match="128 bytes.*1,000,000,000,128"):
+        opened(tmp_path / "a.npy")
+
+
+def test_a_second_array_in_the_file_draws_a_warning(tmp_path):
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.save(file, np.zeros(1))
+        np.save(file, np.zeros(1))
+    assert "136 more bytes" in opened(tmp_path / "a.npy").warnings[0]
+
+
+def test_two_tensors_are_refused_and_one_loses_its_name(tmp_path):
+    from safetensors.numpy import save_file
+
+    save_file({"a": np.ones(2), "b": np.zeros(2)}, tmp_path / "in.safetensors")
+    job = {"source": str(tmp_path / "in.safetensors"), "output": str(tmp_path / "out.npy")}
+    with pytest.raises(OutputFormatError, match="'a', 'b'.*safetensors or zarr"):
+        warmstart.run(job)
+    report = warmstart.run({**job, "include": ["a"]})
+    assert np.load(tmp_path / "out.npy").tolist() == [1, 1]
+    assert any("'a' is called 'array'" in warning for warning in report.warnings)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("order", "CF")
+def test_fuzz(tmp_path, order):
+    np.save(tmp_path / "a.npy", np.ones((3, 4), np.float32, order))
+    fuzz_file(tmp_path / "a.npy", lambda: read_all(tmp_path / "a.npy"))
