@@ -1,0 +1,1 @@
+"""The HTTP side: routes for programs, pages for people, and the checks in front of both."""

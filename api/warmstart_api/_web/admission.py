@@ -1,0 +1,115 @@
+"""From a request's body to a job that may be queued. Nothing here reads a job's files."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import Any
+
+from fastapi import HTTPException, Request
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+
+from warmstart._errors import JobError, LimitError, OutsideRootsError
+from warmstart._job import InitOptions, Job, VocabularySource, job_keys, parse_job
+from warmstart._job_paths import stated_outputs
+from warmstart._run import check_paths
+from warmstart._settings import Settings
+from warmstart._sizes import format_size
+from warmstart._storage.router import real_location
+from warmstart._urls import is_within, resolve
+from warmstart_api._config import ServerConfig
+from warmstart_api._database.jobs import NewJob
+
+_SQLITE_SUFFIXES = ("", "-wal", "-shm")
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """Refuses as soon as the body is known to be too large."""
+    too_large = HTTPException(
+        413,
+        f"The request is larger than the limit of {format_size(limit)}. "
+        "Move long token lists into files under a root.",
+    )
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async for piece in request.stream():
+            body += piece
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "The request ended early. Send it again.") from None
+    return bytes(body)
+
+
+def read_job(body: bytes) -> Job:
+    try:
+        return parse_job(json.loads(body, object_pairs_hook=_without_repeats))
+    except ValueError as error:
+        raise JobError(f"The body is not valid JSON: {error}. Send one job as UTF-8.") from None
+    except RecursionError:
+        raise LimitError("The body is nested far deeper than any job needs.") from None
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def describe(job: Job, config: ServerConfig) -> NewJob:
+    keys = job_keys(job)
+    written = [] if job.dry_run else _written_locations(job, config)
+    return NewJob(
+        text=json.dumps(keys),
+        digest=digest_of(json.dumps(keys, sort_keys=True)),
+        base=config.roots[0],
+        target=digest_of(written[0]) if written else None,
+        source=job.source,
+        output=job.output,
+        max_memory=job.max_memory,
+    )
+
+
+def check_admissible(job: Job, config: ServerConfig, database_file: str | None) -> None:
+    if job.max_memory > config.max_job_memory:
+        raise LimitError(
+            f"max_memory is {format_size(job.max_memory)}, over this service's limit of "
+            f"{format_size(config.max_job_memory)}. Lower it: a job of any size can run in less."
+        )
+    if (count := _count_inline_tokens(job)) > config.max_inline_tokens:
+        raise LimitError(
+            f"The job lists {count:,} tokens, over this service's limit of "
+            f"{config.max_inline_tokens:,}. Move them into files under a root."
+        )
+    check_paths(job, Settings(roots=config.roots, allow_downloads=config.allow_downloads))
+    own_files = [database_file + suffix for suffix in _SQLITE_SUFFIXES] if database_file else []
+    for location in _written_locations(job, config):
+        if any(is_within(file, location) for file in own_files):
+            raise OutsideRootsError(f"{location} holds the service's database. Write elsewhere.")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise JobError(f"The key {key!r:.80} is given twice in one object. Remove one.")
+    return mapping
+
+
+def _written_locations(job: Job, config: ServerConfig) -> list[str]:
+    """The main output first."""
+    paths = reversed(stated_outputs(job))
+    return [real_location(resolve(path, config.roots[0])) for path in paths]
+
+
+def _count_inline_tokens(part: object) -> int:
+    if isinstance(part, VocabularySource):
+        return sum(len(tokens or ()) for tokens in (part.tokens, part.before, part.after))
+    if isinstance(part, InitOptions) and part.weights:
+        listed = sum(1 + len(shares) for shares in part.weights.values())
+        return listed + _count_inline_tokens(part.fallback)
+    if isinstance(part, BaseModel):
+        part = dict(part)
+    if isinstance(part, dict):
+        part = list(part.values())
+    return sum(map(_count_inline_tokens, part)) if isinstance(part, list) else 0
