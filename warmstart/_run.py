@@ -127,7 +127,7 @@ def _runner(context: JobContext) -> Runner:
     if context.settings.dask and not context.job.dry_run:
         from warmstart._engine.dask_runner import DaskRunner
 
-        return DaskRunner(context.settings.dask)
+        return DaskRunner(context.settings.dask, context.storage)
     return ThreadRunner(context.settings.thread_count)
 
 
@@ -174,6 +174,7 @@ def _publish(
         execution = Execution(
             runner, context.scratch, monitor, timetable.total_bytes, transaction.stage
         )
+        runner.start(transaction.stage, execution.advance)
         execution.advance()
         receipts = [
             write_layout(
@@ -185,8 +186,6 @@ def _publish(
         transaction.flush()
         report.warnings += execution.warnings
         measured(report, context, started)
-        if context.settings.dask:
-            report.bytes_read += sum(s.cost.reads for s in timetable.schedules.values())
         manifest = make_manifest(context, plan, outputs, receipts, report)
         transaction.commit(manifest.encode())
     return report

@@ -28,9 +28,9 @@ def started(cluster, folder, storage=None, while_waiting=lambda: None):
     places = Destinations(output, (output,), frozenset({output}), f"{output}/manifest")
     with (
         closing(storage.begin(places, "attempt", False, Unmonitored())) as transaction,
-        closing(DaskRunner(cluster.address, storage, while_waiting)) as runner,
+        closing(DaskRunner(cluster.address, storage)) as runner,
     ):
-        runner.start(transaction.stage)
+        runner.start(transaction.stage, while_waiting)
         yield runner
 
 
@@ -112,7 +112,7 @@ def test_no_workers_and_a_lost_scheduler_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(dask_runner, "NO_WORKER_SECONDS", 0.3)
     with running_cluster(tmp_path / "dask", workers=0) as cluster:
         with pytest.raises(ClusterError, match="no workers"):
-            DaskRunner(cluster.address, Router(), lambda: None)
+            DaskRunner(cluster.address, Router())
         cluster.add_worker()
         cluster.wait_for_workers()
         with (
@@ -126,12 +126,12 @@ def test_a_scheduler_that_cannot_be_reached_is_named(monkeypatch):
     monkeypatch.setattr(dask_runner, "CONNECT_SECONDS", 0.3)
     for address in (f"tcp://127.0.0.1:{free_port()}", "http://127.0.0.1:1", "tcp://127.0.0.1:x"):
         with pytest.raises(ClusterError, match="Cannot reach a Dask scheduler"):
-            DaskRunner(address, Router(), lambda: None)
+            DaskRunner(address, Router())
     with pytest.raises(ArgumentError, match="empty"):
-        DaskRunner(" ", Router(), lambda: None)
+        DaskRunner(" ", Router())
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(MissingExtraError, match=r"\[dask\]"):
-        DaskRunner("tcp://127.0.0.1:1", Router(), lambda: None)
+        DaskRunner("tcp://127.0.0.1:1", Router())

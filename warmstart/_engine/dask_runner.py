@@ -30,20 +30,18 @@ _RESULTS_PER_WORKER = 4
 
 
 class DaskRunner:
-    """Make it before planning: that refuses a useless cluster early, and the budget counts Dask.
+    """Made before planning, so that a useless cluster is refused early and the budget counts Dask."""
 
-    Then call `start` with the transaction's stage, and `close` before the transaction's.
-    """
-
-    def __init__(self, address: str, storage: Router, while_waiting: Callable[[], None]) -> None:
-        """`storage` is told what the workers read. `while_waiting` raises to cancel."""
+    def __init__(self, address: str, storage: Router) -> None:
+        """`storage` is told what the workers read."""
         try:
             import distributed
         except ImportError:
             raise MissingExtraError.needed_for("--dask", "distributed", "dask") from None
         if not address.strip():
             raise ArgumentError("The Dask address is empty. Give one such as tcp://HOST:8786.")
-        self._address, self._storage, self._while_waiting = address, storage, while_waiting
+        self._address, self._storage = address, storage
+        self._while_waiting: Callable[[], None] = lambda: None
         self._envelope: Envelope | None = None
         self._in_flight: dict[Any, tuple[int, str]] = {}
         self._workers: list[str] = []
@@ -62,7 +60,8 @@ class DaskRunner:
             self.close()
             raise
 
-    def start(self, stage: Stage) -> None:
+    def start(self, stage: Stage, while_waiting: Callable[[], None]) -> None:
+        self._while_waiting = while_waiting
         self._envelope = Envelope(stage, self._storage)
         # A worker that can read this sees the same storage.
         stage.put_spill(self._envelope.job, b"\0")

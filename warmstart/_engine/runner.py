@@ -4,13 +4,14 @@ import itertools
 import math
 import queue
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from warmstart._boxes import Shape
+from warmstart._protocols import Stage
 from warmstart._tensor import Array
 
 Result = TypeVar("Result", covariant=True)
@@ -37,6 +38,9 @@ class Task(Protocol[Result]):
 
 
 class Runner(Protocol):
+    def start(self, stage: Stage, while_waiting: Callable[[], None]) -> None:
+        """Called once the transaction has begun. `while_waiting` raises to cancel."""
+
     def run(self, tasks: Iterable[Task[Result]], workers: int) -> Iterator[Result]:
         """Run `tasks`, drawing only a few ahead, and yield their results in order.
 
@@ -51,6 +55,9 @@ class ThreadRunner:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._pool: ThreadPoolExecutor | None = None
+
+    def start(self, stage: Stage, while_waiting: Callable[[], None]) -> None:
+        pass
 
     def run(self, tasks: Iterable[Task[Result]], workers: int) -> Iterator[Result]:
         if workers == 1:

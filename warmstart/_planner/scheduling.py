@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from warmstart._engine.execution import Schedule, Step
 from warmstart._engine.limits import Limits
 from warmstart._job import MAX_ROWS
+from warmstart._job_paths import stated_inputs
 from warmstart._layout import TensorBytes
 from warmstart._memory import RESERVE
 from warmstart._planner.context import JobContext
@@ -40,7 +41,7 @@ def _limits(context: JobContext, memory: int) -> Limits:
 
 
 def schedule_outputs(context: JobContext, outputs: Sequence[Output]) -> Timetable:
-    transfer = _transfer_memory(outputs)
+    transfer = _transfer_memory(context, outputs)
     limits = _limits(context, context.budget.available() - transfer)
     work: list[tuple[Entry, Limits]] = []
     for output in outputs:
@@ -58,17 +59,20 @@ def schedule_outputs(context: JobContext, outputs: Sequence[Output]) -> Timetabl
 
 
 def schedule_arrays(context: JobContext, entries: Iterable[Entry]) -> Timetable:
-    limits = replace(_limits(context, context.budget.available()), in_memory=True)
-    return _fit(context, [(entry, limits) for entry in entries], limits.memory, 0, 0)
+    transfer = _transfer_memory(context, [])
+    limits = replace(_limits(context, context.budget.available() - transfer), in_memory=True)
+    return _fit(context, [(entry, limits) for entry in entries], limits.memory, transfer, 0)
 
 
-def _transfer_memory(outputs: Sequence[Output]) -> int:
-    """What an upload holds. Files are written one after the other."""
-    if not any(is_remote(output.url) for output in outputs):
+def _transfer_memory(context: JobContext, outputs: Sequence[Output]) -> int:
+    """What downloads and an upload hold. Files are written one after the other."""
+    uploads = [file.size for o in outputs if is_remote(o.url) for file in o.layout.files]
+    downloads = any(map(is_remote, stated_inputs(context.job)))
+    if not uploads and not downloads:
         return 0
-    from warmstart._storage.objects import upload_memory
+    from warmstart._storage.objects import READ_MEMORY, upload_memory
 
-    return max((upload_memory(file.size) for o in outputs for file in o.layout.files), default=0)
+    return READ_MEMORY + max(map(upload_memory, uploads), default=0)
 
 
 def _fit(

@@ -4,6 +4,8 @@ upload to its final key that is not completed, since no store copies an object o
 
 import mmap
 import threading
+import time
+import weakref
 from collections.abc import Iterator
 
 from warmstart._crc import Bytes
@@ -19,6 +21,7 @@ _BYTES_IN_FLIGHT = 4 * MIN_PART
 _CONNECTION_MEMORY = MIB
 _SLOW_PART = 4 * MIN_PART
 _ABORT_SECONDS = 10
+_DRAIN_SECONDS = 120
 
 
 def part_size(size: int) -> int:
@@ -147,6 +150,7 @@ class MultipartSink(_OrderedSink):
     def __init__(self, url: str, size: int, attempt: str) -> None:
         super().__init__(url, size, attempt, part_size(size))
         self._offered: list[memoryview] = []
+        self._in_flight: weakref.WeakSet[object] = weakref.WeakSet()
         self._wants_part = False
         self._begun = False
         self._released = False
@@ -154,6 +158,8 @@ class MultipartSink(_OrderedSink):
         self._thread.start()
 
     def _send(self, part: memoryview) -> None:
+        if len(part) == self._part_size:
+            self._in_flight.add(part.obj)
         with self._changed:
             self._offered.append(part)
             self._wants_part = False
@@ -161,6 +167,12 @@ class MultipartSink(_OrderedSink):
             # The next part is not begun until this one is in flight.
             self._changed.wait_for(lambda: self._failure or self._wants_part)
             self._raise_failure()
+
+    def close(self) -> None:
+        """Wait until obstore lets go of the parts, so that the next file has their memory."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while self._in_flight and self._failure is None and time.monotonic() < deadline:
+            time.sleep(0.005)
 
     def _parts(self) -> Iterator[memoryview]:
         self._begun = True
