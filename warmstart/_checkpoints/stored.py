@@ -42,6 +42,7 @@ class CheckedRange:
     ) -> None:
         self._stated = (offset, size, algorithm, expected, label)
         self._seen: dict[int, tuple[int, int]] = {}
+        self._start_of: dict[int, int] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,7 +54,15 @@ class CheckedRange:
         inside = first <= offset and offset + len(data) <= first + size
         known, _ = self._seen.get(offset, (0, 0))
         if inside and len(data) >= min(size, _SMALLEST_NOTED_READ) and len(data) > known:
-            self._seen[offset] = (len(data), _crc.checksum(algorithm, data))
+            crc = _crc.checksum(algorithm, data)
+            with self._lock:
+                # Joined to the read before it, so that a scan of any length is a few entries.
+                start = self._start_of.pop(offset, offset)
+                length, earlier = self._seen.get(start, (0, 0))
+                if start + length != offset:
+                    start, length, earlier = offset, 0, 0
+                self._seen[start] = length + len(data), _crc.join(algorithm, earlier, crc, len(data))
+                self._start_of[offset + len(data)] = start
 
     def confirm(self, storage: Storage, file: FileInfo) -> None:
         first, size, algorithm, expected, label = self._stated
