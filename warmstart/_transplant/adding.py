@@ -1,0 +1,67 @@
+"""Add tokens to a tokenizer. They are literal text, and take the ids after the last one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from warmstart._checkpoints.refusals import first_few
+from warmstart._errors import BlankTokenError, UnsupportedError
+from warmstart._protocols import MISSING
+from warmstart._transplant.alignment import Change
+from warmstart._transplant.tokenizer import Tokenizer, added_token
+
+
+def add_tokens(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> Change:
+    fresh: dict[str, str] = {}
+    known = []
+    for token in dict.fromkeys(listed):
+        if not token:
+            raise BlankTokenError("The tokens to add include the empty string. Remove it.")
+        folded = old.fold_case(token)
+        # Adding `ell` again would give it no row, and yet cut "hello" into three.
+        spellings = (token, folded, old.spelling.to_letters(folded.encode()))
+        if folded in fresh or any(old.id_of(spelling) is not None for spelling in spellings):
+            known.append(token)
+        else:
+            fresh[folded] = token
+    if known:
+        warnings.append(
+            f"{len(known):,} of the tokens to add are in the tokenizer already, and stay as they "
+            f"are: {first_few(known)}."
+        )
+    added = list(fresh.values())
+    marks = ("Ġ", "▁", old.spelling.continuation or "▁")
+    if marked := [token for token in added if token.startswith(marks)]:
+        warnings.append(
+            f"Added tokens are literal text, so the first characters of {first_few(marked)} match "
+            "only themselves. Write a space for the start of a word, or give a whole tokenizer."
+        )
+    if cutting := _inside_old_tokens(old, fresh):
+        warnings.append(
+            f"Added tokens also match inside words, so text that was one token is now cut by "
+            f"{first_few(cutting)}."
+        )
+    old_ids = np.arange(len(old) + len(added))
+    old_ids[len(old) :] = MISSING
+    old_ids[[id_ for id_, token in enumerate(old.tokens) if token is None]] = MISSING
+    return Change.within_tokenizer(with_added(old, added, special=False), old_ids)
+
+
+def with_added(tokenizer: Tokenizer, tokens: Sequence[str], *, special: bool) -> Tokenizer:
+    if tokens and None in tokenizer.tokens:
+        raise UnsupportedError(
+            f"The tokenizer of {tokenizer.label} has no token with id "
+            f"{tokenizer.tokens.index(None):,}, so transformers would give added tokens ids that "
+            "are taken. Close the gap first, by retaining all of its tokens."
+        )
+    entries = [added_token(i, t, special=special) for i, t in enumerate(tokens, len(tokenizer))]
+    document = tokenizer.document | {"added_tokens": tokenizer.document["added_tokens"] + entries}
+    return replace(tokenizer, document=document, tokens=[*tokenizer.tokens, *tokens])
+
+
+def _inside_old_tokens(old: Tokenizer, fresh: dict[str, str], most: int = 200) -> list[str]:
+    """Those of the shortest new tokens that are a part of an old one."""
+    spelled = "\0".join(old.vocabulary)
+    shortest = sorted(fresh, key=len)[:most]
+    return [fresh[text] for text in shortest if old.spelling.to_letters(text.encode()) in spelled]

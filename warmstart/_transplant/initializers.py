@@ -1,0 +1,76 @@
+"""Choose the fill of each table, and gather what it must know about the tokens."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from warmstart._errors import InitError
+from warmstart._protocols import MISSING
+from warmstart._tensor import Ids
+from warmstart._transplant.donor import Donor
+from warmstart._transplant.fills import TokenInitializer
+from warmstart._transplant.pieces import Cutter, Pieces
+from warmstart._transplant.recipe import EXTENSION, SWAP, Lessons, studied_among
+from warmstart._transplant.tables import Table
+from warmstart._transplant.tokenizer import Tokenizer
+
+
+def token_initializers(
+    kind: Literal["fitted", "pieces"],
+    tables: Mapping[str, Table],
+    old: Tokenizer,
+    new: Tokenizer,
+    token_rows: Ids,
+    old_ids: Ids,
+    *,
+    is_extension: bool,
+    donor: Donor | None,
+    warnings: list[str],
+) -> dict[str, TokenInitializer]:
+    """`token_rows` are the old rows with a token; `old_ids` has an entry for each new token."""
+    cutter = Cutter(old)
+    missing = np.flatnonzero(old_ids == MISSING).tolist()
+    has_row = int(token_rows[-1]) + 1
+    spelled = (() if i in new.specials else cutter.pieces(new.bytes_of(i)) for i in missing)
+    pieces = Pieces.of([[id_ for id_ in ids if id_ < has_row] for ids in spelled])
+    studied = studied_among(token_rows)
+    wholes = studied.tolist() if missing and kind == "fitted" else []
+    halves = np.array([(*cut, i) for i in wholes if (cut := cutter.halves(i))], np.int64)
+    halves = halves.reshape(-1, 3)
+    lessons = Lessons(token_rows, studied, halves[(halves < has_row).all(axis=1)])
+    blend = None if kind == "pieces" else EXTENSION if is_extension else SWAP
+    donor_rows = None
+    if donor and missing:
+        donor_rows = donor.rows_of(new, warnings)
+        _check_coverage(donor, donor_rows, old_ids, new, warnings)
+    return {
+        name: TokenInitializer(
+            table.axis,
+            pieces,
+            lessons,
+            blend,
+            donor.donation(table.use, donor_rows, old_ids)
+            if donor and donor_rows is not None
+            else None,
+        )
+        for name, table in tables.items()
+    }
+
+
+def _check_coverage(
+    donor: Donor, rows: Ids, old_ids: Ids, new: Tokenizer, warnings: list[str]
+) -> None:
+    is_wanted = old_ids == MISSING
+    is_wanted[list(new.specials)] = False
+    wanted, known = int(is_wanted.sum()), int((rows[is_wanted] != MISSING).sum())
+    if wanted and not known:
+        raise InitError(
+            f"The donor {donor.folder.label} has none of the {wanted:,} new tokens. Name a model "
+            "that was trained with the new tokenizer, or no donor."
+        )
+    if known < wanted:
+        warnings.append(
+            f"The donor {donor.folder.label} has {known:,} of the {wanted:,} new tokens. The "
+            "others start from their pieces alone."
+        )

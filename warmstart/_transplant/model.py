@@ -1,0 +1,83 @@
+"""Open all that a `tokenizer` job names, and refuse early a budget that cannot hold it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from warmstart._checkpoints.model import Checkpoint
+from warmstart._errors import JobError
+from warmstart._job import TokenizerChange
+from warmstart._memory import Budget
+from warmstart._sizes import MIB
+from warmstart._storage.router import Router
+from warmstart._tensor import Tensor
+from warmstart._transplant.donor import Donor
+from warmstart._transplant.donor_map import DonorMap
+from warmstart._transplant.fills import fill_memory
+from warmstart._transplant.folder import Document, Folder, is_hub_name, open_folder
+from warmstart._transplant.positions import state_padding_id
+from warmstart._transplant.rows import Rows
+from warmstart._transplant.tables import Table
+from warmstart._transplant.tokenizer_files import MAIN_FILE, reading_memory
+from warmstart._transplant.weights import open_weights, read_config
+from warmstart._urls import name_of, parent
+
+_ENGINE_BYTES = 16 * MIB
+
+
+@dataclass(frozen=True)
+class Model:
+    """The inputs of a transplant. No tokenizer has been read yet."""
+
+    request: TokenizerChange
+    folder: Folder
+    config: Document
+    weights: Checkpoint
+    new_tokenizer: tuple[Folder, str] | None
+    """The folder and the name of the file to swap in."""
+    donor: Donor | None
+
+    @classmethod
+    def open(
+        cls,
+        source: str,
+        request: TokenizerChange,
+        storage: Router,
+        budget: Budget,
+        *,
+        allow_downloads: bool,
+    ) -> "Model":
+        if request.donor and (request.retain or request.init not in (None, "fitted")):
+            cause = "`retain` makes no new rows" if request.retain else "only `fitted` uses one"
+            raise JobError(f"The job names a donor, but {cause}. Remove `donor`.")
+        open_ = partial(
+            open_folder, storage=storage, budget=budget, allow_downloads=allow_downloads
+        )
+        folder = open_(source, "model")
+        config = read_config(folder)
+        state_padding_id(config)
+        new = None
+        if request.new and not is_hub_name(request.new) and storage.find(request.new):
+            new = Folder(storage, budget, parent(request.new)), name_of(request.new)
+        elif request.new:
+            new = open_(request.new, "tokenizer"), MAIN_FILE
+        donor = Donor.open(open_(request.donor, "donor")) if request.donor else None
+        return cls(request, folder, config, open_weights(folder), new, donor)
+
+    def require_memory(self, tables: Mapping[str, Table], tensors: Mapping[str, Tensor]) -> None:
+        """Refuse before any tokenizer is read, and with a figure that covers the whole job."""
+        reading = reading_memory(self.folder)
+        reading += reading_memory(*self.new_tokenizer) if self.new_tokenizer else 0
+        reading += reading_memory(self.donor.folder) if self.donor else 0
+        if self.folder.budget.available() >= reading:
+            return
+        filling = [0]
+        for name, table in tables.items() if not self.request.retain else ():
+            rows = Rows(tensors[name], table.axis)
+            count = rows.tensor.shape[rows.axis]
+            size = fill_memory(rows, count, fitted=self.request.init in (None, "fitted"))
+            if self.donor:
+                size += DonorMap.memory(rows, Rows(self.donor.embedding, 0), count)
+            filling.append(size)
+        needed = reading + max(filling) + _ENGINE_BYTES
+        self.folder.budget.require(needed, "to hold the tokenizers and make the new rows")

@@ -1,0 +1,178 @@
+"""Work out what a new tokenizer changes in a model: rows, fills and files. Nothing is written."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warmstart._errors import VocabSizeError
+from warmstart._layout import Segment
+from warmstart._protocols import MISSING, Initializer
+from warmstart._report import VocabularyReport
+from warmstart._tensor import Ids
+from warmstart._transplant.adding import add_tokens
+from warmstart._transplant.alignment import Change
+from warmstart._transplant.folder import Document, document_bytes
+from warmstart._transplant.initializers import token_initializers
+from warmstart._transplant.model import Model
+from warmstart._transplant.new_tokenizer import keeps_every_token, swap_tokenizer
+from warmstart._transplant.positions import shift_positions
+from warmstart._transplant.tables import Tables, stated_sizes
+from warmstart._transplant.token_ids import Renumbering, required_ids
+from warmstart._transplant.tokenizer import Tokenizer
+from warmstart._transplant.tokenizer_files import read_tokenizer, tokenizer_files
+from warmstart._transplant.trimming import retain_tokens
+
+_CONFIG = "config.json"
+_GENERATION_CONFIG = "generation_config.json"
+_SAMPLE_SIZE = 10
+
+
+@dataclass(frozen=True)
+class Transplant:
+    old_ids: Ids
+    """The row map of the tables."""
+    holds_token: NDArray[np.bool_]
+    old_tokens: Sequence[str | None]
+    new_tokens: Sequence[str | None]
+    report: VocabularyReport
+    initializers: Mapping[str, Initializer]
+    """For each table, unless the job asks for an ordinary `init`."""
+    positions: tuple[str, Ids] | None
+    """A table of positions that moves with the padding id, and its row map."""
+    files: Mapping[str, Segment]
+    """The configs and the tokenizer, by their names in the output folder."""
+    warnings: Sequence[str]
+
+
+def prepare(model: Model, tables: Tables, listed: Sequence[str]) -> Transplant:
+    """`listed` are the tokens to add or to retain."""
+    warnings: list[str] = []
+    folder, num_rows = model.folder, tables.num_rows
+    configs = {_CONFIG: copy.deepcopy(model.config)}
+    if (generation := folder.read_document(_GENERATION_CONFIG)) is not None:
+        configs[_GENERATION_CONFIG] = generation
+    old = read_tokenizer(folder)
+    holds_token = _token_rows(old, num_rows)
+    change = _change(model, old, listed, configs, num_rows, warnings)
+    is_extension = keeps_every_token(old, change)
+    new, old_ids = change.tokenizer, _row_map(change, holds_token)
+    renumbering = Renumbering(old, change, num_rows, len(old_ids), warnings)
+    for name, config in configs.items():
+        renumbering.rewrite(config, name)
+    if "tokenizer_class" in configs[_CONFIG]:
+        configs[_CONFIG]["tokenizer_class"] = new.config["tokenizer_class"]
+    if len(old_ids) != num_rows and not stated_sizes(model.config):
+        warnings.append(
+            f"{_CONFIG} has no `vocab_size`. Check that it states the new size, {len(old_ids):,}."
+        )
+    positions = shift_positions(folder.label, model.config, configs[_CONFIG], model.weights.tensors)
+    initializers: Mapping[str, Initializer] = {}
+    kind = model.request.init or "fitted"
+    if isinstance(kind, str):
+        initializers = token_initializers(
+            kind,
+            tables.found,
+            old,
+            new,
+            np.flatnonzero(holds_token),
+            old_ids[: len(new)],
+            is_extension=is_extension,
+            donor=model.donor,
+            warnings=warnings,
+        )
+    report = _report(old, change, old_ids, holds_token)
+    if model.request.new and 2 * report.num_dropped > report.num_old:
+        warnings.append(
+            f"The new tokenizer lacks {report.num_dropped:,} of the model's {report.num_old:,} "
+            "tokens. Expect to train the model before it is as good as it was."
+        )
+    files = {name: document_bytes(config) for name, config in configs.items()}
+    return Transplant(
+        old_ids,
+        holds_token,
+        old.tokens,
+        new.tokens,
+        report,
+        initializers,
+        positions,
+        files | tokenizer_files(new),
+        warnings,
+    )
+
+
+def _token_rows(old: Tokenizer, num_rows: int) -> NDArray[np.bool_]:
+    """Which rows have a token. Added tokens that the table never grew for count as new."""
+    if any(token is not None and token not in old.added for token in old.tokens[num_rows:]):
+        raise VocabSizeError(
+            f"The tokenizer of {old.label} has {len(old):,} tokens, but the model has only "
+            f"{num_rows:,} rows. Put the tokenizer that it was trained with into its folder."
+        )
+    holds_token = np.zeros(num_rows, np.bool_)
+    holds_token[: len(old)] = [token is not None for token in old.tokens[:num_rows]]
+    # Padding is a few hundred rows at most. Far more suggests another model's tokenizer.
+    if 2 * holds_token.sum() < num_rows - 1024 or not holds_token.any():
+        raise VocabSizeError(
+            f"The tokenizer of {old.label} has only {holds_token.sum():,} tokens for the model's "
+            f"{num_rows:,} rows. Put the tokenizer that it was trained with into its folder."
+        )
+    return holds_token
+
+
+def _change(
+    model: Model,
+    old: Tokenizer,
+    listed: Sequence[str],
+    configs: Mapping[str, Document],
+    num_rows: int,
+    warnings: list[str],
+) -> Change:
+    required = [pair for config in configs.values() for pair in required_ids(config, num_rows)]
+    if model.new_tokenizer:
+        new = read_tokenizer(*model.new_tokenizer, like=old)
+        return swap_tokenizer(old, new, model.config, required, warnings)
+    if model.request.add:
+        return add_tokens(old, listed, warnings)
+    return retain_tokens(old, listed, [id_ for _, id_ in required], warnings)
+
+
+def _row_map(change: Change, holds_token: NDArray[np.bool_]) -> Ids:
+    """Spare rows stay only while every token keeps its id: they take a share of the softmax."""
+    num_rows = len(holds_token)
+    old_ids = np.where(change.old_ids < num_rows, change.old_ids, MISSING)
+    token_rows = np.flatnonzero(holds_token)
+    if token_rows[-1] >= len(old_ids) or (old_ids[token_rows] != token_rows).any():
+        return old_ids
+    old_ids = np.append(old_ids, np.arange(len(old_ids), num_rows))
+    gaps = [id_ for id_, token in enumerate(change.tokenizer.tokens[:num_rows]) if token is None]
+    old_ids[gaps] = gaps
+    return old_ids
+
+
+def _report(
+    old: Tokenizer, change: Change, old_ids: Ids, holds_token: NDArray[np.bool_]
+) -> VocabularyReport:
+    new = change.tokenizer
+    is_token = np.array([token is not None for token in new.tokens])
+    sources = old_ids[: len(new)]
+    missing = np.flatnonzero(is_token & (sources == MISSING))
+    is_dropped = holds_token.copy()
+    is_dropped[sources[sources != MISSING]] = False
+    dropped = np.flatnonzero(is_dropped)
+    return VocabularyReport(
+        num_old=int(holds_token.sum()),
+        num_new=int(is_token.sum()),
+        num_present=int(is_token.sum()) - len(missing),
+        num_missing=len(missing),
+        num_dropped=len(dropped),
+        num_rows=len(old_ids),
+        missing_sample=[_shown(new.tokens[id_]) for id_ in missing[:_SAMPLE_SIZE]],
+        dropped_sample=[_shown(old.tokens[id_]) for id_ in dropped[:_SAMPLE_SIZE]],
+        matches=change.count_matches(is_token & (sources != MISSING)),
+    )
+
+
+def _shown(token: str | None) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in (token or "")[:80])
