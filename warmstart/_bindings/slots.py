@@ -17,6 +17,9 @@ from warmstart._plan import Binding
 from warmstart._protocols import Initializer
 from warmstart._tensor import Tensor
 
+_SMALLEST_FLATTENED = 512
+"""A shorter vector of state is bookkeeping, and not a whole model's moments."""
+
 
 @dataclass(frozen=True)
 class SlotLinks:
@@ -92,12 +95,15 @@ class _Linker:
     def owners_of(self, name: str) -> list[str]:
         """The variables that the slot may belong to."""
         clue, shape = self._clues[name], self._tensors[name].shape
-        if named := self._finder.find(clue.stem) if clue.stem else []:
-            return [owner for owner in named if self._fits(name, owner)] or named
+        named = self._finder.find(clue.stem) if clue.stem else []
+        if fitting := [owner for owner in named if self._fits(name, owner)]:
+            return fitting
         owners = self._by_shape.get(shape, []) if clue.by_shape and shape else []
-        # More state of one kind than there are variables of its shape: some of it is row-wise.
+        if not owners or clue.stem in named:
+            return named
+        # With more state of one kind than variables of its shape, some is another's, row-wise.
         crowded = self._peers[self._peer_group(name)] > len(owners)
-        return [] if crowded and not any(owner in self._bindings for owner in owners) else owners
+        return [] if crowded else owners
 
     def follow(self, name: str, owners: Sequence[str], rule: TensorRule | None) -> None:
         maps = [self._map_from(name, owner) for owner in owners]
@@ -149,7 +155,7 @@ class _Linker:
                         f"them. Add {_example(name, variable)} under `tensors` if it does, or "
                         "list it in `unchanged` if it does not."
                     )
-            if len(shape) == 1 and len(whole) > 1 and shape[0] > math.prod(whole) > 0:
+            if len(whole) > 1 and self._looks_flattened(shape, math.prod(whole)):
                 raise AmbiguousTensorError(
                     f"The optimizer state {name!r} is one vector of {shape[0]:,} values that fits "
                     f"no tensor, so it may hold the flattened state of {variable!r}, as with "
@@ -157,6 +163,13 @@ class _Linker:
                     "optimizer, or list it in `unchanged` if it belongs to other weights."
                 )
         self.links.settled.add(name)
+
+    def _looks_flattened(self, shape: Shape, table_size: int) -> bool:
+        if len(shape) != 1 or shape[0] < _SMALLEST_FLATTENED:
+            return False
+        if not self._by_shape:  # The weights are elsewhere, so nothing could fit.
+            return shape[0] > table_size
+        return not any(shape[0] in other for other in self._by_shape)
 
     def _fill(self, name: str, owners: Sequence[str]) -> InitOptions | Initializer | None:
         bindings = [self._bindings[owner] for owner in owners]
@@ -184,7 +197,9 @@ class _Linker:
 
     def _peer_group(self, name: str) -> tuple[str, str | None, Shape]:
         """The same for `state.0.sum` and `state.1.sum` of one optimizer, if their shapes are."""
-        return name.rsplit(".", 2)[0], self._clues[name].role, self._tensors[name].shape
+        optimizer, _, number = name.rpartition(".")[0].rpartition(".")
+        group = optimizer if number.isdigit() else name
+        return group, self._clues[name].role, self._tensors[name].shape
 
     def _misfit(self, name: str, owner: str, *, stated: bool) -> Exception:
         slot, variable = self._tensors[name].shape, self._tensors[owner].shape

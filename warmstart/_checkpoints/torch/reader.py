@@ -8,7 +8,7 @@ from warmstart._checkpoints.pickles.nodes import Node, entries_of
 from warmstart._checkpoints.torch.optimizers import find_slots
 from warmstart._checkpoints.torch.tensors import open_tensor
 from warmstart._checkpoints.torch.tree import Place, Tree
-from warmstart._checkpoints.torch.views import View, decode
+from warmstart._checkpoints.torch.views import Oddity, View, decode
 from warmstart._checkpoints.torch.zip_reader import LOCAL_MAGIC, Archive
 from warmstart._errors import UnsupportedError
 from warmstart._tensor import Tensor
@@ -23,6 +23,7 @@ _PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle")
 class Leaf:
     place: Place
     node: Node
+    view: View | Oddity | None
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ def read(probe: Probe) -> Checkpoint:
                 f"Two tensors in {probe.url} are both called {place.name!r} once their keys are "
                 "joined with dots. Change one of the keys, and save the checkpoint again."
             )
-        leaves[place.name] = Leaf(place, node)
+        leaves[place.name] = Leaf(place, node, decode(node, tree.holds_tensor))
         return node
 
     _, branches = tree.rewrite(collect)
-    tensors = _open_tensors(archive, tree, leaves)
+    tensors = _open_tensors(archive, leaves)
     _check_for_placeholders(probe.url, root, tensors)
     return Checkpoint(
         probe.url,
@@ -71,12 +72,12 @@ def read(probe: Probe) -> Checkpoint:
     )
 
 
-def _open_tensors(archive: Archive, tree: Tree, leaves: Mapping[str, Leaf]) -> dict[str, Tensor]:
+def _open_tensors(archive: Archive, leaves: Mapping[str, Leaf]) -> dict[str, Tensor]:
     archive.find_places([name for name in archive.records if name.startswith("data/")])
     tensors = {}
     first_names: dict[View, str] = {}
     for name, leaf in leaves.items():
-        view = decode(leaf.node, tree.holds_tensor)
+        view = leaf.view
         tensors[name] = open_tensor(archive, name, view)
         if isinstance(view, View) and view.stop and first_names.setdefault(view, name) != name:
             tensors[name].alias_of = first_names[view]

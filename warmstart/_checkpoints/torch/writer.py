@@ -8,6 +8,7 @@ from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.torch.placement import Arrival, flat_state_dict, place_in_tree
 from warmstart._checkpoints.torch.reader import Extras, Leaf
+from warmstart._checkpoints.torch.sharing import parted_views
 from warmstart._checkpoints.torch.tensors import RefusedTensor
 from warmstart._checkpoints.torch.views import DTYPES, encode
 from warmstart._checkpoints.torch.zip_writer import archive_segments
@@ -22,6 +23,7 @@ def lay_out(request: OutputRequest) -> Layout:
     extras = request.source.extras if isinstance(request.source.extras, Extras) else None
     arrivals, storages = _describe(request.tensors, extras.leaves if extras else {})
     warnings = _stale_objects(request, arrivals)
+    warnings += parted_views(request.tensors, extras.leaves) if extras else []
     root = place_in_tree(extras.tree, arrivals) if extras else None
     if root is None:
         root = flat_state_dict(arrivals)
