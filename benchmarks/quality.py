@@ -10,12 +10,14 @@ import argparse
 import json
 import math
 import os
+import resource
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks import measuring
 
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
 SMOL, T5, PYTHIA = "HuggingFaceTB/SmolLM2-135M", "google-t5/t5-small", "EleutherAI/pythia-70m"
@@ -54,15 +56,9 @@ def download(model):
     return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
 
 
-def run_measured(command):
-    """Run a command to its end. Its peak starts at this process's, so call it before torch loads."""
-    child = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 2**20)
+def children_cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def extend_tokenizer(model, merges_file, folder):
@@ -89,9 +85,10 @@ def transplant(task, output, options):
         merges = options.folder / "extend_merges.txt"
         change["new"] = str(extend_tokenizer(model, merges, output.with_suffix(".tokenizer")))
     job = {"source": str(model), "output": str(output), "tokenizer": change}
-    job_file = output.with_suffix(".json")
-    job_file.write_text(json.dumps(job | {"max_memory": f"{MAX_MEMORY_MIB}MiB"}))
-    return run_measured([sys.executable, "-m", "warmstart", "run", job_file, "--json"])
+    command = measuring.warmstart(job | {"max_memory": f"{MAX_MEMORY_MIB}MiB"})
+    before = children_cpu_seconds()
+    run = measuring.run_once(command, flush=False)
+    return Usage(children_cpu_seconds() - before, run.peak / 2**20)
 
 
 def passages(text):
@@ -159,7 +156,8 @@ def main():
             is_slow = name == "A" and usage.cpu_seconds > MAX_CPU_SECONDS
             if is_judged:
                 is_met = score <= task.target and usage.peak_mib <= MAX_MEMORY_MIB and not is_slow
-                row += f"  {task.best_other:10.4f}  {task.target:6.3f}  {'met' if is_met else 'MISSED'}"
+                row += f"  {task.best_other:10.4f}  {task.target:6.3f}  "
+                row += "met" if is_met else "MISSED"
                 missed += [] if is_met else [name]
             print(row, flush=True)
     sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)

@@ -1,10 +1,31 @@
 """What the planner decides about each tensor, as data that each of its stages refines."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
-from warmstart._job import InitOptions
-from warmstart._protocols import Initializer
+from warmstart._job import InitOptions, VocabularySource
+from warmstart._protocols import Initializer, RowMap
+from warmstart._report import VocabularyReport
+from warmstart._tensor import Ids
+
+
+class AlignedRows(Protocol):
+    """A vocabulary once it is aligned, whether from two files or from two tokenizers."""
+
+    @property
+    def row_map(self) -> RowMap: ...
+
+    @property
+    def report(self) -> VocabularyReport: ...
+
+    def tokens(self) -> list[str | None]: ...
+
+    def old_rows_of(self, tokens: Iterable[str | bytes]) -> Ids: ...
+
+    def new_rows_of(self, tokens: Iterable[str | bytes]) -> Ids: ...
+
+    def missing_rows_in(self, source: VocabularySource) -> tuple[Ids, int]: ...
 
 
 @dataclass(frozen=True)

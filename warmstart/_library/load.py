@@ -9,6 +9,7 @@ from warmstart._engine.runner import ThreadRunner
 from warmstart._engine.steps import CopyStep
 from warmstart._errors import ArgumentError, JobError, UnknownTensorError
 from warmstart._job import suggest
+from warmstart._plan import AlignedRows
 from warmstart._planner.context import JobContext, job_context
 from warmstart._planner.plan import Plan, make_plan, read_sources
 from warmstart._planner.reporting import planned_report
@@ -24,14 +25,13 @@ from warmstart._run import (
     write_plan,
 )
 from warmstart._tensor import Array
-from warmstart._vocab.aligned import Aligned
 
 
 class Arrays(Mapping[str, Array]):
     """The new tensors by name, with the job's `report`. Tied names share one array."""
 
     def __init__(
-        self, arrays: Mapping[str, Array], report: Report, vocabularies: Mapping[str, Aligned]
+        self, arrays: Mapping[str, Array], report: Report, vocabularies: Mapping[str, AlignedRows]
     ) -> None:
         self._arrays, self._vocabularies = arrays, vocabularies
         self.report = report

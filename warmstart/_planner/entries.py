@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from warmstart._boxes import Shape
 from warmstart._engine.execution import Step
 from warmstart._engine.steps import CopyStep, RemapStep
-from warmstart._plan import Binding
+from warmstart._plan import AlignedRows, Binding
 from warmstart._planner.context import JobContext
 from warmstart._planner.inits import InitBuilder
 from warmstart._report import Action
 from warmstart._tensor import Tensor
-from warmstart._vocab.aligned import Aligned
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def make_entries(
     context: JobContext,
     tensors: Mapping[str, Tensor],
     bindings: Mapping[str, Binding],
-    aligned: Mapping[str, Aligned],
+    aligned: Mapping[str, AlignedRows],
     warnings: list[str],
 ) -> list[Entry]:
     steps: dict[str, Step] = {}
@@ -50,6 +49,8 @@ def make_entries(
             steps[owner] = RemapStep(owner, tensor, maps, initializer, context.job.seed)
         action: Action = "remapped" if binding else "copied"
         entries.append(
-            Entry(name, (name,), action, tensor.shape, steps[owner], binding and binding.note)
+            Entry(
+                name, (name,), action, tensor.shape, steps[owner], binding.note if binding else None
+            )
         )
     return entries

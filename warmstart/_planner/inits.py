@@ -13,10 +13,10 @@ from warmstart._initializers.given import Values, Weighted
 from warmstart._initializers.random import ColumnNormal, GlorotUniform, Random
 from warmstart._initializers.statistical import Mean
 from warmstart._job import InitOptions
+from warmstart._plan import AlignedRows
 from warmstart._planner.selection import listing
 from warmstart._protocols import MISSING, Initializer, RowMap, Storage
 from warmstart._tensor import Ids
-from warmstart._vocab.aligned import Aligned
 
 DEFAULT_STD = 0.02
 DEFAULT_UNIFORM_LIMIT = 0.05
@@ -35,7 +35,7 @@ class InitBuilder:
     """Builds the initializer of one tensor."""
 
     name: str
-    vocabularies: Mapping[int, Aligned]
+    vocabularies: Mapping[int, AlignedRows]
     storage: Storage
     warnings: list[str]
 
@@ -72,7 +72,7 @@ class InitBuilder:
             )
         return Random("uniform", low, high - low)
 
-    def _only_vocabulary(self, kind: str) -> tuple[int, Aligned]:
+    def _only_vocabulary(self, kind: str) -> tuple[int, AlignedRows]:
         if len(self.vocabularies) != 1:
             raise InitError(
                 f"The fill {kind} gives whole rows, but {self.name!r} has both `rows` and `cols`. "
@@ -117,7 +117,8 @@ class InitBuilder:
         new_rows = self._rows_of("new", [*init.weights], aligned.new_rows_of([*init.weights]))
         missing = _missing_rows(aligned.row_map)
         rows = np.full(len(missing), -1, np.int64)
-        terms, trained = [], []
+        terms: list[list[tuple[int, float]]] = []
+        trained = []
         for token, row in new_rows.items():
             place = int(np.searchsorted(missing, row))
             if place < len(missing) and missing[place] == row:

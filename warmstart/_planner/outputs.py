@@ -11,6 +11,8 @@ from warmstart._planner.context import JobContext
 from warmstart._planner.entries import Entry
 from warmstart._planner.plan import Plan
 from warmstart._sizes import MIB
+from warmstart._urls import child
+from warmstart._vocab.aligned import Aligned
 
 _LARGEST_CHUNK = 32 * MIB
 
@@ -31,6 +33,7 @@ def lay_out(context: JobContext, plan: Plan) -> list[Output]:
     outputs = []
     for name, vocabulary in job.vocabularies.items():
         aligned = plan.vocabularies[name]
+        assert isinstance(aligned, Aligned)
         if job.output and aligned.reordered and not vocabulary.save_vocab:
             raise JobError(
                 f"With mode append, the output's rows of {name!r} are in another order than the "
@@ -46,7 +49,11 @@ def lay_out(context: JobContext, plan: Plan) -> list[Output]:
             if companion.output is None:
                 raise JobError(f"The companion {companion.source} has no `output`. Give it one.")
             outputs.append(_checkpoint(context, plan, index, companion.output, None))
-        outputs.append(_checkpoint(context, plan, 0, job.output, job.format))
+        if plan.model and plan.model.optimizer:
+            url = child(job.output, plan.model.optimizer)
+            outputs.append(_checkpoint(context, plan, len(job.companions) + 1, url, "torch"))
+        stated = "safetensors" if plan.model else job.format
+        outputs.append(_checkpoint(context, plan, 0, job.output, stated))
     return outputs
 
 
@@ -77,7 +84,7 @@ def _checkpoint(
             OutputTensor(own_name, entry.step.shape, entry.step.dtype, origins, alias_of)
         )
     request = OutputRequest(context.storage, url, tensors, source, _chunk_bytes(context, tensors))
-    layout = format_named(name).lay_out(request)
+    layout = (plan.model if plan.model and not index else format_named(name)).lay_out(request)
     if context.settings.dask and layout.packed_tensors:
         raise OutputFormatError(
             f"{url} would be a {name} file, which several machines cannot write at once. "

@@ -1,29 +1,41 @@
 """What a job makes: its aligned vocabularies and its output tensors, wherever they go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from warmstart._checkpoints.registry import read_checkpoint
+from warmstart._plan import AlignedRows
 from warmstart._planner.binding import bind
 from warmstart._planner.context import JobContext
 from warmstart._planner.entries import Entry, make_entries
 from warmstart._planner.selection import select
 from warmstart._planner.sources import Sources
 from warmstart._planner.vocabularies import align_all, indexed_axes
-from warmstart._vocab.aligned import Aligned
+
+if TYPE_CHECKING:
+    from warmstart._planner.tokenizer import ModelPlan
 
 
 @dataclass(frozen=True)
 class Plan:
     sources: Sources
-    vocabularies: dict[str, Aligned]
+    vocabularies: dict[str, AlignedRows]
     entries: list[Entry]
     excluded: list[str]
     """Source tensors that `include` or `exclude` leaves out."""
     warnings: list[str]
+    dropped: dict[str, str] = field(default_factory=dict)
+    """Source tensors that the job cannot keep, each with the reason."""
+    model: "ModelPlan | None" = None
+    """For a `tokenizer` job, whose output is a model's whole folder."""
 
 
 def read_sources(context: JobContext) -> Sources:
     job = context.job
+    if job.tokenizer:
+        from warmstart._planner.tokenizer import read_model
+
+        return read_model(context)
     urls = [job.source, *(companion.source for companion in job.companions)] if job.source else []
     return Sources.of([read_checkpoint(context.storage, url) for url in urls])
 
@@ -33,8 +45,26 @@ def make_plan(context: JobContext, sources: Sources) -> Plan:
     warnings = [warning for checkpoint in sources.checkpoints for warning in checkpoint.warnings]
     selection = select(job, sources, warnings)
     tensors = {name: sources.tensors[name] for name in selection.kept}
-    bound = bind(job, sources, selection, {}, warnings)
-    aligned = align_all(context, tensors, indexed_axes(tensors, bound.bindings), warnings)
+    model = None
+    if job.tokenizer:
+        from warmstart._planner.tokenizer import plan_model
+
+        model = plan_model(context, sources, selection, warnings)
+        selection = model.selection
+    bound = bind(job, sources, selection, model.found if model else {}, warnings)
+    aligned: dict[str, AlignedRows] = dict(model.vocabularies) if model else {}
+    aligned |= align_all(context, tensors, indexed_axes(tensors, bound.bindings), warnings)
     entries = make_entries(context, tensors, bound.bindings, aligned, warnings)
     excluded = [name for name in sources.tensors if name not in tensors]
-    return Plan(sources, aligned, entries, excluded, warnings)
+    if job.rename:
+        from warmstart._planner.renames import apply_renames
+
+        entries = apply_renames(entries, job.rename, bound.variable_of, excluded)
+    dropped: dict[str, str] = {}
+    if job.rnn:
+        from warmstart._planner.recurrent import convert_recurrent
+
+        converted = convert_recurrent(entries, job.rnn, bound.variable_of, sources)
+        entries, dropped = converted.entries, converted.dropped
+        warnings += converted.warnings
+    return Plan(sources, aligned, entries, excluded, warnings, dropped, model)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from warmstart._checkpoints.model import Checkpoint, Slot
 from warmstart._errors import JobError
@@ -21,7 +22,7 @@ class Sources:
     """For each name: which checkpoint holds the tensor, and under which name."""
 
     @classmethod
-    def of(cls, checkpoints: Sequence[Checkpoint]) -> "Sources":
+    def of(cls, checkpoints: Sequence[Checkpoint]) -> Self:
         sources = cls()
         for checkpoint in checkpoints:
             sources._add(checkpoint)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from warmstart._checkpoints.refusals import first_few
-from warmstart._errors import BlankTokenError, UnsupportedError
+from warmstart._errors import BlankTokenError, UnsupportedError, VocabularyError
+from warmstart._job import token_bytes
 from warmstart._protocols import MISSING
 from warmstart._transplant.alignment import Change
 from warmstart._transplant.tokenizer import Tokenizer, added_token
@@ -18,6 +19,11 @@ def add_tokens(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> Ch
     for token in dict.fromkeys(listed):
         if not token:
             raise BlankTokenError("The tokens to add include the empty string. Remove it.")
+        if not token.isascii() and any("\ud800" <= letter <= "\udfff" for letter in token):
+            raise VocabularyError(
+                f"The token {token_bytes(token)!r:.80} to add is not UTF-8, and added tokens are "
+                "text. Save the list as UTF-8, or state its `encoding`."
+            )
         folded = old.fold_case(token)
         # Adding `ell` again would give it no row, and yet cut "hello" into three.
         spellings = (token, folded, old.spelling.to_letters(folded.encode()))

@@ -24,6 +24,7 @@ def token_initializers(
     token_rows: Ids,
     old_ids: Ids,
     *,
+    width: int,
     is_extension: bool,
     donor: Donor | None,
     warnings: list[str],
@@ -34,7 +35,7 @@ def token_initializers(
     has_row = int(token_rows[-1]) + 1
     spelled = (() if i in new.specials else cutter.pieces(new.bytes_of(i)) for i in missing)
     pieces = Pieces.of([[id_ for id_ in ids if id_ < has_row] for ids in spelled])
-    studied = studied_among(token_rows)
+    studied = studied_among(token_rows, len(missing), width)
     wholes = studied.tolist() if missing and kind == "fitted" else []
     halves = np.array([(*cut, i) for i in wholes if (cut := cutter.halves(i))], np.int64)
     halves = halves.reshape(-1, 3)

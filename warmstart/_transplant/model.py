@@ -10,7 +10,6 @@ from warmstart._job import TokenizerChange
 from warmstart._memory import Budget
 from warmstart._sizes import MIB
 from warmstart._storage.router import Router
-from warmstart._tensor import Tensor
 from warmstart._transplant.donor import Donor
 from warmstart._transplant.donor_map import DonorMap
 from warmstart._transplant.fills import fill_memory
@@ -22,6 +21,8 @@ from warmstart._transplant.tokenizer_files import MAIN_FILE, reading_memory
 from warmstart._transplant.weights import open_weights, read_config
 from warmstart._urls import name_of, parent
 
+LISTED_BYTES_PER_BYTE = 64
+"""What a file of tokens to add or retain grows to, as objects and then as JSON."""
 _ENGINE_BYTES = 16 * MIB
 
 
@@ -64,20 +65,21 @@ class Model:
         donor = Donor.open(open_(request.donor, "donor")) if request.donor else None
         return cls(request, folder, config, open_weights(folder), new, donor)
 
-    def require_memory(self, tables: Mapping[str, Table], tensors: Mapping[str, Tensor]) -> None:
+    def require_memory(self, tables: Mapping[str, Table]) -> None:
         """Refuse before any tokenizer is read, and with a figure that covers the whole job."""
         reading = reading_memory(self.folder)
         reading += reading_memory(*self.new_tokenizer) if self.new_tokenizer else 0
         reading += reading_memory(self.donor.folder) if self.donor else 0
-        if self.folder.budget.available() >= reading:
-            return
+        listed = self.request.add or self.request.retain
+        if listed and listed.path and (file := self.folder.storage.find(listed.path)):
+            reading += LISTED_BYTES_PER_BYTE * file.size
         filling = [0]
-        for name, table in tables.items() if not self.request.retain else ():
-            rows = Rows(tensors[name], table.axis)
-            count = rows.tensor.shape[rows.axis]
+        for name, table in () if self.request.retain else tables.items():
+            rows = Rows(self.weights.tensors[name], table.axis)
+            count = max(rows.tensor.shape[rows.axis], 1 << 16)
             size = fill_memory(rows, count, fitted=self.request.init in (None, "fitted"))
             if self.donor:
                 size += DonorMap.memory(rows, Rows(self.donor.embedding, 0), count)
             filling.append(size)
-        needed = reading + max(filling) + _ENGINE_BYTES
-        self.folder.budget.require(needed, "to hold the tokenizers and make the new rows")
+        later = reading + max(filling) + _ENGINE_BYTES
+        self.folder.budget.require(reading, "to hold the tokenizers", later=later)

@@ -16,8 +16,9 @@ from warmstart._transplant.rows import Floats, Rows, tiles
 
 OUTLIER_DISTANCE = 10
 """In median distances from the median."""
-MAX_STUDIED = 16_384
-_STUDIED_RUN = 128
+_EXAMPLES_PER_COLUMN = 8
+_FULL_STUDY = 65_536
+_STUDIED_RUN = 16
 
 
 class Blend(NamedTuple):
@@ -50,11 +51,17 @@ class Lessons:
     """Rows of (left, right, whole) for the studied tokens that are two old tokens joined."""
 
 
-def studied_among(tokens: Ids) -> Ids:
-    """Evenly spread runs of ids. Fits gain little from more, and runs are quick to read."""
-    if len(tokens) <= MAX_STUDIED:
+def studied_among(tokens: Ids, missing: int, width: int) -> Ids:
+    """All of the tokens, or evenly spread runs of them, which are quick to read.
+
+    A change to under a hundredth of the vocabulary moves the model little, and gets a quick fit.
+    """
+    wanted = _EXAMPLES_PER_COLUMN * max(width, 512)
+    if 100 * missing >= len(tokens):
+        wanted = max(wanted, _FULL_STUDY)
+    if len(tokens) <= wanted:
         return tokens
-    starts = np.linspace(0, len(tokens) - _STUDIED_RUN, MAX_STUDIED // _STUDIED_RUN, dtype=np.int64)
+    starts = np.linspace(0, len(tokens) - _STUDIED_RUN, wanted // _STUDIED_RUN, dtype=np.int64)
     return tokens[(starts[:, None] + np.arange(_STUDIED_RUN)).ravel()]
 
 

@@ -8,55 +8,54 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warmstart._errors import VocabSizeError
+from warmstart._job import token_text
 from warmstart._layout import Segment
-from warmstart._protocols import MISSING, Initializer
-from warmstart._report import VocabularyReport
+from warmstart._protocols import MISSING, Initializer, Monitor
 from warmstart._tensor import Ids
 from warmstart._transplant.adding import add_tokens
 from warmstart._transplant.alignment import Change
 from warmstart._transplant.folder import Document, document_bytes
 from warmstart._transplant.initializers import token_initializers
-from warmstart._transplant.model import Model
+from warmstart._transplant.model import LISTED_BYTES_PER_BYTE, Model
 from warmstart._transplant.new_tokenizer import keeps_every_token, swap_tokenizer
 from warmstart._transplant.positions import shift_positions
+from warmstart._transplant.rows import Rows
 from warmstart._transplant.tables import Tables, stated_sizes
 from warmstart._transplant.token_ids import Renumbering, required_ids
+from warmstart._transplant.token_rows import TokenRows
 from warmstart._transplant.tokenizer import Tokenizer
 from warmstart._transplant.tokenizer_files import read_tokenizer, tokenizer_files
 from warmstart._transplant.trimming import retain_tokens
+from warmstart._vocab.tokens import read_tokens
 
 _CONFIG = "config.json"
 _GENERATION_CONFIG = "generation_config.json"
-_SAMPLE_SIZE = 10
 
 
 @dataclass(frozen=True)
 class Transplant:
-    old_ids: Ids
-    """The row map of the tables."""
-    holds_token: NDArray[np.bool_]
-    old_tokens: Sequence[str | None]
-    new_tokens: Sequence[str | None]
-    report: VocabularyReport
+    rows: TokenRows
     initializers: Mapping[str, Initializer]
     """For each table, unless the job asks for an ordinary `init`."""
-    positions: tuple[str, Ids] | None
-    """A table of positions that moves with the padding id, and its row map."""
+    positions: tuple[str, TokenRows] | None
+    """A table of positions that moves with the padding id."""
     files: Mapping[str, Segment]
     """The configs and the tokenizer, by their names in the output folder."""
     warnings: Sequence[str]
 
 
-def prepare(model: Model, tables: Tables, listed: Sequence[str]) -> Transplant:
-    """`listed` are the tokens to add or to retain."""
+def prepare(model: Model, tables: Tables, monitor: Monitor) -> Transplant:
     warnings: list[str] = []
     folder, num_rows = model.folder, tables.num_rows
     configs = {_CONFIG: copy.deepcopy(model.config)}
     if (generation := folder.read_document(_GENERATION_CONFIG)) is not None:
         configs[_GENERATION_CONFIG] = generation
+    monitor.advance("align", 0, 3)
     old = read_tokenizer(folder)
+    monitor.advance("align", 1, 3)
     holds_token = _token_rows(old, num_rows)
-    change = _change(model, old, listed, configs, num_rows, warnings)
+    change = _change(model, old, configs, num_rows, warnings)
+    monitor.advance("align", 2, 3)
     is_extension = keeps_every_token(old, change)
     new, old_ids = change.tokenizer, _row_map(change, holds_token)
     renumbering = Renumbering(old, change, num_rows, len(old_ids), warnings)
@@ -68,7 +67,7 @@ def prepare(model: Model, tables: Tables, listed: Sequence[str]) -> Transplant:
         warnings.append(
             f"{_CONFIG} has no `vocab_size`. Check that it states the new size, {len(old_ids):,}."
         )
-    positions = shift_positions(folder.label, model.config, configs[_CONFIG], model.weights.tensors)
+    positions = _positions(model, configs[_CONFIG])
     initializers: Mapping[str, Initializer] = {}
     kind = model.request.init or "fitted"
     if isinstance(kind, str):
@@ -79,28 +78,24 @@ def prepare(model: Model, tables: Tables, listed: Sequence[str]) -> Transplant:
             new,
             np.flatnonzero(holds_token),
             old_ids[: len(new)],
+            width=max(
+                Rows(model.weights.tensors[n], t.axis).width for n, t in tables.found.items()
+            ),
             is_extension=is_extension,
             donor=model.donor,
             warnings=warnings,
         )
-    report = _report(old, change, old_ids, holds_token)
+    rows = TokenRows.of(folder.storage, old_ids, holds_token, old.tokens, new.tokens)
+    report = rows.report
+    report.matches = change.count_matches((change.old_ids >= 0) & (change.old_ids < num_rows))
+    monitor.advance("align", 3, 3)
     if model.request.new and 2 * report.num_dropped > report.num_old:
         warnings.append(
             f"The new tokenizer lacks {report.num_dropped:,} of the model's {report.num_old:,} "
             "tokens. Expect to train the model before it is as good as it was."
         )
     files = {name: document_bytes(config) for name, config in configs.items()}
-    return Transplant(
-        old_ids,
-        holds_token,
-        old.tokens,
-        new.tokens,
-        report,
-        initializers,
-        positions,
-        files | tokenizer_files(new),
-        warnings,
-    )
+    return Transplant(rows, initializers, positions, files | tokenizer_files(new), warnings)
 
 
 def _token_rows(old: Tokenizer, num_rows: int) -> NDArray[np.bool_]:
@@ -124,7 +119,6 @@ def _token_rows(old: Tokenizer, num_rows: int) -> NDArray[np.bool_]:
 def _change(
     model: Model,
     old: Tokenizer,
-    listed: Sequence[str],
     configs: Mapping[str, Document],
     num_rows: int,
     warnings: list[str],
@@ -134,8 +128,8 @@ def _change(
         new = read_tokenizer(*model.new_tokenizer, like=old)
         return swap_tokenizer(old, new, model.config, required, warnings)
     if model.request.add:
-        return add_tokens(old, listed, warnings)
-    return retain_tokens(old, listed, [id_ for _, id_ in required], warnings)
+        return add_tokens(old, _listed_tokens(model), warnings)
+    return retain_tokens(old, _listed_tokens(model), [id_ for _, id_ in required], warnings)
 
 
 def _row_map(change: Change, holds_token: NDArray[np.bool_]) -> Ids:
@@ -151,28 +145,20 @@ def _row_map(change: Change, holds_token: NDArray[np.bool_]) -> Ids:
     return old_ids
 
 
-def _report(
-    old: Tokenizer, change: Change, old_ids: Ids, holds_token: NDArray[np.bool_]
-) -> VocabularyReport:
-    new = change.tokenizer
-    is_token = np.array([token is not None for token in new.tokens])
-    sources = old_ids[: len(new)]
-    missing = np.flatnonzero(is_token & (sources == MISSING))
-    is_dropped = holds_token.copy()
-    is_dropped[sources[sources != MISSING]] = False
-    dropped = np.flatnonzero(is_dropped)
-    return VocabularyReport(
-        num_old=int(holds_token.sum()),
-        num_new=int(is_token.sum()),
-        num_present=int(is_token.sum()) - len(missing),
-        num_missing=len(missing),
-        num_dropped=len(dropped),
-        num_rows=len(old_ids),
-        missing_sample=[_shown(new.tokens[id_]) for id_ in missing[:_SAMPLE_SIZE]],
-        dropped_sample=[_shown(old.tokens[id_]) for id_ in dropped[:_SAMPLE_SIZE]],
-        matches=change.count_matches(is_token & (sources != MISSING)),
-    )
+def _listed_tokens(model: Model) -> list[str]:
+    source = model.request.add or model.request.retain
+    assert source is not None
+    storage = model.folder.storage
+    if source.path and (file := storage.find(source.path)):
+        model.folder.budget.require(LISTED_BYTES_PER_BYTE * file.size, f"to read {file.url}")
+    return [token_text(token) for token in read_tokens(source, storage)]
 
 
-def _shown(token: str | None) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in (token or "")[:80])
+def _positions(model: Model, config: Document) -> tuple[str, TokenRows] | None:
+    tensors = model.weights.tensors
+    if shifted := shift_positions(model.folder.label, model.config, config, tensors):
+        name, old_ids = shifted
+        old = [str(row) for row in range(tensors[name].shape[0])]
+        new = [old[row] if row >= 0 else None for row in old_ids]
+        return name, TokenRows.of(model.folder.storage, old_ids, np.ones(len(old), bool), old, new)
+    return None
