@@ -32,7 +32,7 @@ class Place:
 
     @property
     def name(self) -> str:
-        return ".".join(self.keys) or "array"
+        return ".".join(self.keys) if self.keys else "array"
 
 
 @dataclass(frozen=True)
