@@ -1,7 +1,6 @@
 """TensorFlow's GenerateVocabRemapping, less its quirks."""
 
 import os
-import warnings
 from contextlib import closing
 
 import numpy as np
@@ -35,11 +34,13 @@ def generate_vocab_remapping(
     old = VocabularySource(
         path=_path("old_vocab_file", old_vocab_file),
         format="text",
+        encoding="utf-8",
         limit=None if old_size == -1 else old_size,
     )
     new = VocabularySource(
         path=_path("new_vocab_file", new_vocab_file),
         format="text",
+        encoding="utf-8",
         skip=offset,
         limit=count,
         duplicates="first",
@@ -58,8 +59,6 @@ def generate_vocab_remapping(
         except DuplicateTokenError as error:
             raise DuplicateTokenError(f"{error} `warmstart.align` takes that key.") from None
         remapping = found[:].astype(np.int64)
-    for warning in (*entries[0].listing.warnings, *entries[1].listing.warnings):
-        warnings.warn(warning, stacklevel=2)
     return remapping, int(np.count_nonzero(remapping >= 0))
 
 

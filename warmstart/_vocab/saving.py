@@ -1,12 +1,12 @@
 """The files of `save_vocab` and `save_map`."""
 
-import io
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from zlib_ng import zlib_ng
 
+from warmstart._checkpoints.npy import header_bytes
 from warmstart._errors import OutputFormatError
 from warmstart._layout import PackedFile, Streamed
 from warmstart._protocols import RowMap
@@ -59,12 +59,5 @@ def map_file(url: str, row_map: RowMap) -> PackedFile:
             old_ids = np.maximum(row_map.old_ids(block.start, block.stop), -1)
             yield bytes_of(old_ids.astype("<i8", copy=False))
 
-    header = npy_header("<i8", row_map.num_new)
+    header = header_bytes((row_map.num_new,), np.dtype(np.int64))
     return PackedFile(url, [header, Streamed(8 * row_map.num_new, entries)])
-
-
-def npy_header(descr: str, length: int) -> bytes:
-    header = io.BytesIO()
-    fields = {"descr": descr, "fortran_order": False, "shape": (length,)}
-    np.lib.format.write_array_header_1_0(header, fields)
-    return header.getvalue()

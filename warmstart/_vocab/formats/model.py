@@ -18,7 +18,7 @@ A format that `save_vocab` can write also defines
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -108,17 +108,8 @@ class Listing:
 
     def text_pieces(self) -> Iterator[bytes]:
         """Like `pieces`, turned from `encoding` to UTF-8, and without a byte order mark."""
-        encoding = self.source.encoding or "utf-8"
-        try:
-            b"\0\0\0\0".decode(encoding, "ignore")
-        except (LookupError, ValueError):
-            raise self.error(
-                f"is given the unknown `encoding` {encoding!r}. Use a name such as utf-16 or "
-                "latin-1."
-            ) from None
-        pieces = self.pieces()
-        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
-            pieces = self._recoded(pieces, encoding)
+        encoding = self.foreign_encoding()
+        pieces = self.pieces() if encoding is None else self.recoded(self.pieces(), encoding)
         first = next(pieces, b"")
         if is_wide_text(first):
             raise self.error(
@@ -140,7 +131,19 @@ class Listing:
         self.space.require(size * growth, f"to parse {self.url}")
         return b"".join(held)
 
-    def _recoded(self, pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    def foreign_encoding(self) -> str | None:
+        """The stated encoding, unless it is UTF-8."""
+        encoding = self.source.encoding or "utf-8"
+        try:
+            b"\0\0\0\0".decode(encoding, "ignore")  # Also refuses codecs that are not for text.
+        except (LookupError, ValueError):
+            raise self.error(
+                f"is given the unknown `encoding` {encoding!r}. Use a name such as utf-16 or "
+                "latin-1."
+            ) from None
+        return None if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") else encoding
+
+    def recoded(self, pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         try:
             for text in codecs.iterdecode(pieces, encoding):
                 yield text.encode()

@@ -14,11 +14,11 @@ from warmstart._vocab.records import MAX_TOKEN_BYTES, MEMORY_PER_TOKEN_BYTE
 from warmstart._vocab.spill import blocks
 
 _LF, _CR = b"\n\r"
-_NUMBER = rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
+NUMBER = rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _COUNTED = {
-    "starts with a number and a space, as in `format: count_first`": _NUMBER + rb" .+",
-    "ends in a space and a number, as in `format: fairseq`": rb".+ " + _NUMBER,
-    "ends in a tab and a number, as in `format: tsv` with `column: 0`": rb".+\t" + _NUMBER,
+    "starts with a number and a space, as in `format: count_first`": NUMBER + rb" .+",
+    "ends in a space and a number, as in `format: fairseq`": rb".+ " + NUMBER,
+    "ends in a tab and a number, as in `format: tsv` with `column: 0`": rb".+\t" + NUMBER,
 }
 _OTHER_FILES = {
     rb"PAR1\x15": "a parquet file. Set `format: parquet`",
@@ -34,12 +34,12 @@ _OTHER_FILES = {
 
 
 def read(listing: Listing) -> Iterator[Batch]:
-    is_utf8 = True
+    doubts_encoding = listing.source.encoding is None
     for index, batch in enumerate(lines(listing)):
         if index == 0 and listing.source.format is None:
             _look_for_another_format(listing, batch)
-        if is_utf8 and not batch.data.isascii():
-            is_utf8 = _check_utf8(listing, batch)
+        if doubts_encoding and not batch.data.isascii():
+            doubts_encoding = _check_utf8(listing, batch)
         yield batch
 
 

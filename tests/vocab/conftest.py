@@ -1,0 +1,48 @@
+import pytest
+
+from warmstart._job import Job
+from warmstart._protocols import Unmonitored
+from warmstart._storage.router import Router
+from warmstart._storage.scratch import Scratch
+from warmstart._vocab.align import AlignContext, IndexedAxis, align_vocabulary
+
+
+@pytest.fixture(scope="module")
+def scratch():
+    scratch = Scratch()
+    yield scratch
+    scratch.close()
+
+
+@pytest.fixture(scope="module")
+def aligned(scratch):
+    """Align as the planner does. `rows` is the size of the tensor that `old` must fit."""
+
+    def align(old, new, *, rows=None, memory=1 << 28, threads=1, monitor=None, **keys):
+        spec = Job(vocabularies={"items": {"old": old, "new": new, **keys}}).vocabularies["items"]
+        context = AlignContext(Router(), scratch, monitor or Unmonitored(), memory, threads)
+        indexed = None if rows is None else IndexedAxis("emb", 0, rows)
+        return align_vocabulary("items", spec, context, indexed)
+
+    return align
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def rows_of(aligned):
+    """The token of each row that a vocabulary stands for."""
+
+    def read(path, **keys):
+        source = {"path": path, **keys}
+        return aligned(source, source).tokens()
+
+    return read

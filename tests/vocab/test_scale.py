@@ -1,0 +1,145 @@
+"""Vocabularies larger than the memory allowed."""
+
+import shutil
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from tests.vocab.results import content, entries
+from warmstart._errors import (
+    BudgetError,
+    CancelledError,
+    DuplicateTokenError,
+    LimitError,
+    NoSpaceError,
+)
+from warmstart._protocols import Unmonitored
+from warmstart._sizes import MIB
+from warmstart._vocab.scratch_map import ScratchRowMap
+from warmstart._vocab.workspace import MINIMUM_MEMORY
+
+SIZE = 300_000
+
+
+def lines(keys):
+    return "".join(f"item_{key * 7919}\n" for key in keys.tolist())
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    new = np.random.default_rng(0).permutation(SIZE) + SIZE // 10
+    (folder / "old.txt").write_text(lines(np.arange(SIZE)))
+    (folder / "new.txt").write_text(lines(new))
+    (folder / "longer.txt").write_text(lines(np.arange(SIZE + 3000)))
+    return folder, np.where(new < SIZE, new, -1)
+
+
+def peak_of(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("memory", "threads"), [(MINIMUM_MEMORY, 1), (48 * MIB, 2)])
+def test_a_shuffle_is_exact_within_the_memory(aligned, files, memory, threads):
+    folder, expected = files
+    result, peak = peak_of(
+        lambda: aligned(folder / "old.txt", folder / "new.txt", memory=memory, threads=threads)
+    )
+    assert peak < memory
+    assert entries(result) == expected.tolist()
+    assert isinstance(result.row_map, ScratchRowMap) == (memory == MINIMUM_MEMORY)
+    old_ids, new_ids = result.row_map.pairs(0, SIZE)
+    assert old_ids.tolist() == expected[new_ids].tolist() == list(range(SIZE // 10, SIZE))
+    assert content(result.vocab_file("out.txt")) == (folder / "new.txt").read_bytes()
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+def test_added_tokens_need_no_join(aligned, files, mode):
+    folder, _ = files
+    with mock.patch("warmstart._vocab.align.join", side_effect=AssertionError):
+        result, peak = peak_of(
+            lambda: aligned(
+                folder / "old.txt", folder / "longer.txt", mode=mode, memory=MINIMUM_MEMORY
+            )
+        )
+    assert peak < MINIMUM_MEMORY
+    assert entries(result) == [*range(SIZE), *[-1] * 3000]
+    assert result.report.missing_sample[0] == f"item_{SIZE * 7919}"
+
+
+def test_an_added_token_that_repeats_an_old_one_is_found(aligned, files, saved):
+    old = files[0] / "old.txt"
+    new = saved("new.txt", old.read_bytes() + b"item_7919\n")
+    with pytest.raises(DuplicateTokenError, match=f"line 2 and line {SIZE + 1}"):
+        aligned(old, new)
+
+
+def test_one_token_repeated_past_the_memory(aligned, saved):
+    new = {"path": saved("new.txt", "a\n" * 600_000 + "b\n"), "duplicates": "last"}
+    result, peak = peak_of(lambda: aligned(["b", "a"], new, memory=MINIMUM_MEMORY))
+    assert peak < MINIMUM_MEMORY
+    assert entries(result) == [1] * 600_000 + [0]
+
+
+def test_a_few_long_tokens_do_not_widen_the_others(aligned, saved):
+    short, long = lines(np.arange(50_000)), "x" * MIB
+    old = saved("old.txt", f"{long}a\n{short}{long}b\n")
+    new = saved("new.txt", f"{short}{long}b\n{long}c\n")
+    result, peak = peak_of(lambda: aligned(old, new, memory=48 * MIB))
+    assert peak < 48 * MIB
+    assert entries(result) == [*range(1, 50_002), -1]
+    with pytest.raises(BudgetError, match=r"for a token of .* Raise max_memory by at least \d+MiB"):
+        aligned(old, new, memory=MINIMUM_MEMORY)
+
+
+def test_a_line_past_the_limit_is_refused(aligned, saved):
+    with pytest.raises(LimitError, match="line of over 16 MiB"):
+        aligned(saved("old.txt", b"x" * 17 * MIB), ["a"], memory=1024 * MIB)
+
+
+def test_json_that_does_not_fit_says_what_it_needs(aligned, saved):
+    path = saved("vocab.json", str(list(range(100_000))))
+    with pytest.raises(BudgetError, match=r"to parse .*vocab.json, which needs \d") as refusal:
+        aligned(path, path, memory=MINIMUM_MEMORY)
+    more = int(str(refusal.value).split("at least ")[1].removesuffix("MiB."))
+    assert aligned(path, path, memory=MINIMUM_MEMORY + more * MIB).report.num_present == 100_000
+
+
+def test_too_little_scratch_is_refused(aligned, files):
+    folder, _ = files
+    nearly_full = shutil.disk_usage(folder)._replace(free=8 * MIB)
+    with (
+        mock.patch("shutil.disk_usage", return_value=nearly_full),
+        pytest.raises(NoSpaceError, match="scratch space to align .* --scratch"),
+    ):
+        aligned(folder / "old.txt", folder / "new.txt", memory=MINIMUM_MEMORY)
+
+
+class Follower(Unmonitored):
+    def __init__(self, cancel_at=None):
+        self.calls = []
+        self._cancel_at = cancel_at
+
+    def advance(self, phase, done, total):
+        self.calls.append((phase, done, total))
+        if len(self.calls) == self._cancel_at:
+            raise CancelledError("stopped")
+
+
+def test_progress_rises_to_its_total_and_a_cancel_is_the_last_call(aligned, files):
+    paths = files[0] / "old.txt", files[0] / "new.txt"
+    follower = Follower()
+    aligned(*paths, monitor=follower, memory=48 * MIB, threads=2)
+    assert follower.calls == sorted(follower.calls)
+    assert follower.calls[-1] == ("align", *[sum(path.stat().st_size for path in paths)] * 2)
+    for cancel_at in (1, len(follower.calls) // 2, len(follower.calls) - 5):
+        cancelling = Follower(cancel_at)
+        with pytest.raises(CancelledError):
+            aligned(*paths, monitor=cancelling, memory=48 * MIB, threads=2)
+        assert len(cancelling.calls) == cancel_at

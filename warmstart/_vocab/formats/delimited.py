@@ -1,0 +1,179 @@
+"""CSV and TSV, parsed by pyarrow as literal bytes: `007` and `null` stay what they are."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from warmstart._errors import VocabularyError
+from warmstart._sizes import KIB
+from warmstart._tensor import Ids
+from warmstart._vocab.batch import Batch, quoted
+from warmstart._vocab.formats.columns import SAVED_COLUMNS, batch_of, nulls_of, parse_ids
+from warmstart._vocab.formats.csv_header import Dialect, find_dialect
+from warmstart._vocab.formats.model import Listing, Saving
+from warmstart._vocab.formats.registry import format_by_suffix, format_of
+from warmstart._vocab.formats.text import check_token_size
+from warmstart._vocab.id_order import ids_of
+
+_HEAD_BYTES = 64 * KIB
+_LINE_END = re.compile(rb"\r\n|\n|\r")
+_NEEDS_QUOTES = re.compile(rb'\A\Z|[",;|\t\r\n\0]|\A\xef\xbb\xbf')
+
+
+class _BadQuotesError(VocabularyError, code="bad_quotes"):
+    """A quote opens a field and does not close it."""
+
+
+def read(listing: Listing) -> Iterator[Batch]:
+    is_tsv = format_of(listing.source) == "tsv"
+    pieces = listing.text_pieces()
+    head = b""
+    while len(head) < _HEAD_BYTES and (piece := next(pieces, None)) is not None:
+        head += piece
+    dialect = find_dialect(listing, head, "\t,;" if is_tsv else ",;\t|")
+    if dialect is None:
+        return
+    quoting = dialect.separator != "\t" or _quotes_are_sound(listing, dialect)
+    rest = itertools.chain([head[dialect.start :]], pieces)
+    skipped: int | None = None
+    for line, data in _whole_rows(listing, dialect, rest, quoting):
+        batch, blank_lines = _parse(listing, dialect, data, line, quoting)
+        skipped = skipped or (int(blank_lines[0]) if len(blank_lines) else None)
+        if len(batch) and dialect.width == 1 and 0 < (skipped or 0) < batch.numbers[-1]:
+            listing.warnings.append(
+                f"{listing.label} has empty lines among its tokens, first line {skipped}. They "
+                'were given no row; write "" for an empty token.'
+            )
+            skipped = -1
+        yield batch
+
+
+def _quotes_are_sound(listing: Listing, dialect: Dialect) -> bool:
+    """Many TSV files quote nothing, and then a token may start with a quote."""
+    from_top = replace(dialect, first_line=1)
+    try:
+        for _ in _whole_rows(listing, from_top, listing.text_pieces(), quoting=True):
+            pass
+    except _BadQuotesError:
+        return False
+    return True
+
+
+def _whole_rows(
+    listing: Listing, dialect: Dialect, pieces: Iterator[bytes], quoting: bool
+) -> Iterator[tuple[int, bytes]]:
+    """The text in pieces of whole rows, each with its first line's number.
+
+    pyarrow would let a stray quote swallow the rows behind it, so quotes are checked here.
+    """
+    separator = re.escape(dialect.separator.encode())
+    field = rb'(?:"(?:[^"]++|"")*+"|[^"%s\r\n][^%s\r\n]*+|)' % (separator, separator)
+    rows = re.compile(rb"(?:%s(?:%s%s)*+(?:\r\n|\n|\r))*+" % (field, separator, field))
+    open_row = re.compile(rb'(?:%s%s)*+"(?:[^"]++|"")*+' % (field, separator))
+    data, line = b"", dialect.first_line
+    for piece in itertools.chain(pieces, [None]):
+        data += b"\n" if piece is None else piece
+        # A final CR may be half of a CRLF.
+        end = cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, len(data) - 1)) + 1
+        if quoting and b'"' in data:
+            cut = rows.match(data, 0, end).end()  # type: ignore[union-attr]
+        if cut:
+            yield line, data[:cut]
+            line += _count_lines(data[:cut])
+        if cut < end:
+            endless = piece is None or len(data) - cut > max(listing.space.memory // 32, 256 * KIB)
+            if endless or not open_row.fullmatch(data, cut, end):
+                raise _BadQuotesError(
+                    f"{listing.label} has a quote on line {line} that does not enclose a whole "
+                    'field. Write a token that starts with " in quotes, with its own doubled.'
+                )
+        data = data[cut:]
+        check_token_size(listing, len(data))
+
+
+def _count_lines(data: bytes) -> int:
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+
+
+def _parse(
+    listing: Listing, dialect: Dialect, data: bytes, line: int, quoting: bool
+) -> tuple[Batch, Ids]:
+    """The rows' tokens, and the lines of the rows that are wholly empty, which get none."""
+    columns = _read_columns(listing, dialect, data, line, quoting)
+    numbers = np.arange(line, line + len(columns[0]))
+    if _count_lines(data) > len(numbers):
+        for column in columns:
+            breaks = [_count_lines(field) for field in batch_of(column, numbers).tokens()]
+            numbers = numbers + np.cumsum(breaks) - breaks
+    empty = np.logical_and.reduce([nulls_of(column) for column in columns])
+    batch = batch_of(columns[dialect.token_column], numbers)[~empty]
+    if dialect.id_column is not None and len(batch):
+        texts = batch_of(columns[dialect.id_column], numbers)[~empty]
+        batch = replace(batch, ids=parse_ids(listing, batch, texts))
+    return batch, numbers[empty]
+
+
+def _read_columns(
+    listing: Listing, dialect: Dialect, data: bytes, line: int, quoting: bool
+) -> list[Any]:
+    names = [str(index) for index in range(dialect.width)]
+    try:
+        # The empty line ahead keeps pyarrow from taking a token's first bytes for a BOM.
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(b"\r\n" + data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 8, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator,
+                quote_char='"' if quoting else False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.binary()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+            memory_pool=pa.system_memory_pool(),
+        )
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise _ragged(listing, dialect, data, line, str(error)) from None
+    return [column.combine_chunks().slice(1) for column in table.columns]
+
+
+def _ragged(
+    listing: Listing, dialect: Dialect, data: bytes, line: int, complaint: str
+) -> VocabularyError:
+    found = re.search(r"Row #(\d+): Expected \d+ columns, got (\d+)", complaint)
+    if found is None:
+        return listing.error(f"cannot be read as CSV from line {line} on. Check its `format`.")
+    index = int(found[1]) - 2
+    text = _LINE_END.split(data, index + 1)[index]
+    return listing.error(
+        f"has {found[2]} fields on line {line + index} ({quoted(text)}), but {dialect.width} in "
+        f"its first row. Put a token that holds {dialect.separator!r} in quotes, remove lines "
+        "that are not tokens, and check that the file is complete."
+    )
+
+
+def write(saving: Saving) -> Iterator[bytes]:
+    separator = b"\t" if format_by_suffix(saving.url) == "tsv" else b","
+    names = SAVED_COLUMNS if saving.has_gaps else SAVED_COLUMNS[:1]
+    yield separator.join(name.encode() for name in names) + b"\n"
+    for batch in saving.batches():
+        rows = [
+            b'"%s"' % token.replace(b'"', b'""') if _NEEDS_QUOTES.search(token) else token
+            for token in batch.tokens()
+        ]
+        if saving.has_gaps:
+            ids = ids_of(batch).tolist()
+            rows = [b"%s%s%d" % (row, separator, n) for row, n in zip(rows, ids, strict=True)]
+        yield b"\n".join(rows) + b"\n"

@@ -1,0 +1,130 @@
+"""JSON: an object of token to id, a list of tokens, or a Hugging Face tokenizer.json."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from warmstart._job import token_bytes
+from warmstart._vocab.batch import Batch, batches_of
+from warmstart._vocab.formats.model import Listing, Saving
+from warmstart._vocab.id_order import ids_of
+
+# Parsing holds the bytes, the text at up to four bytes a character, and an object for each value.
+_MEMORY_PER_BYTE = 7
+_MEMORY_PER_VALUE = 170
+
+Entry = tuple[object, object]
+"""A token, and its id or None, as the file gives them."""
+
+
+class _Object(list[tuple[str, Any]]):
+    """A JSON object as its pairs, since a dict would hide a repeated token."""
+
+    def member(self, key: str) -> Any:
+        return next((value for name, value in self if name == key), None)
+
+
+def read(listing: Listing) -> Iterator[Batch]:
+    listing.unit = "entry"
+    return batches_of(_checked(listing, _parse(listing)), listing.batch_bytes)
+
+
+def _parse(listing: Listing) -> Any:
+    data = listing.whole(listing.text_pieces(), _MEMORY_PER_BYTE)
+    values = sum(map(data.count, (b",", b"[", b"{")))
+    needed = _MEMORY_PER_BYTE * len(data) + _MEMORY_PER_VALUE * values
+    listing.space.require(needed, f"to parse {listing.url}")
+    if not data.strip():
+        return []
+    try:
+        return json.loads(data.decode(), object_pairs_hook=_Object)
+    except UnicodeDecodeError as error:
+        raise listing.error(f"is not UTF-8 at byte {error.start:,}. Set `encoding`.") from None
+    except (ValueError, RecursionError) as error:
+        raise listing.error(
+            f"is not valid JSON ({error}). Check that it is complete, or set `format`."
+        ) from None
+
+
+def _checked(listing: Listing, document: Any) -> Iterator[tuple[bytes, int, int | None]]:
+    is_list = type(document) is list
+    for number, (name, row) in enumerate(_entries(listing, document), 1):
+        try:
+            token = token_bytes(str(name)) if type(name) in (str, int) else None
+        except UnicodeEncodeError:
+            token = None
+        if token is None:
+            raise listing.error(
+                f"has {json.dumps(name):.60} as entry {number}. A token is a string of whole "
+                "characters, or an integer; correct the file."
+            )
+        yield token, number, None if is_list else listing.checked_id(token, row)
+
+
+def _entries(listing: Listing, document: Any) -> Iterable[Entry]:
+    if type(document) is list:
+        return _by_position(document)
+    if isinstance(document, _Object):
+        if isinstance(document.member("model"), _Object):
+            return _of_tokenizer(listing, document)
+        if not any(isinstance(value, list) for _, value in document):
+            return _by_id(document)
+    raise listing.error(
+        "is JSON, but not an object of token to id, a list of tokens or a tokenizer.json. "
+        "Save the vocabulary alone, in one of those shapes."
+    )
+
+
+def _by_position(items: list[Any]) -> Iterator[Entry]:
+    """Unigram models list [piece, score]."""
+    for row, item in enumerate(items):
+        is_scored = type(item) is list and len(item) == 2 and type(item[1]) is float
+        yield item[0] if is_scored else item, row
+
+
+def _by_id(pairs: _Object) -> Iterable[Entry]:
+    if all(type(token) is str and _is_id(key) for key, token in pairs):
+        return ((token, int(key)) for key, token in pairs)
+    return pairs
+
+
+def _is_id(key: str) -> bool:
+    return key.isascii() and key.isdigit() and len(key) < 20
+
+
+def _of_tokenizer(listing: Listing, document: _Object) -> Iterator[Entry]:
+    vocab, added = document.member("model").member("vocab"), document.member("added_tokens") or []
+    if not (
+        isinstance(vocab, list)
+        and isinstance(added, list)
+        and all(isinstance(entry, _Object) and type(entry.member("id")) is int for entry in added)
+    ):
+        raise listing.error(
+            "is a tokenizer.json without a sound `model.vocab` and `added_tokens`. "
+            "Save the tokenizer again."
+        )
+    if type(vocab) is list:
+        base: Iterable[Entry] = (
+            (item[0] if type(item) is list and item else item, row)
+            for row, item in enumerate(vocab)
+        )
+    else:
+        base = vocab
+    # An added token may repeat an entry of the model's, or take its id.
+    extras = {(entry.member("id"), str(entry.member("content"))): entry for entry in added}
+    taken = {row for row, _ in extras}
+    yield from (entry for entry in base if type(entry[1]) is not int or entry[1] not in taken)
+    yield from ((entry.member("content"), row) for (row, _), entry in extras.items())
+
+
+def write(saving: Saving) -> Iterator[bytes]:
+    as_object = saving.states_ids or saving.has_gaps
+    separator = "{\n" if as_object else "[\n"
+    for batch in saving.batches():
+        items = [json.dumps(saving.text(token), ensure_ascii=False) for token in batch.tokens()]
+        if as_object:
+            rows = ids_of(batch).tolist()
+            items = [f"{item}: {row}" for item, row in zip(items, rows, strict=True)]
+        yield (separator + ",\n".join(items)).encode()
+        separator = ",\n"
+    yield b"\n}\n" if as_object else b"\n]\n"

@@ -1,0 +1,102 @@
+"""A one-dimensional .npy array of integers or strings."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from warmstart._checkpoints.npy import header_bytes
+from warmstart._sizes import KIB
+from warmstart._tensor import Array
+from warmstart._vocab.batch import Batch
+from warmstart._vocab.formats.model import Listing, Saving
+from warmstart._vocab.formats.text import check_token_size
+
+_MAX_HEADER_BYTES = 10_012
+_MAX_SAVED_CHARACTERS = KIB
+_INT64 = re.compile(rb"0|-?[1-9]\d{0,18}")
+
+
+def read(listing: Listing) -> Iterator[Batch]:
+    listing.unit = "entry"
+    # The file may be gzipped, so it is parsed as a stream.
+    pieces = listing.pieces()
+    data = b""
+    while len(data) < _MAX_HEADER_BYTES and (piece := next(pieces, b"")):
+        data += piece
+    head = io.BytesIO(data)
+    length, dtype = _read_header(listing, head)
+    done, data = 0, b""
+    for piece in itertools.chain([head.read()], pieces):
+        data += piece
+        count = min(len(data) // dtype.itemsize, length - done)
+        values = np.frombuffer(data, dtype, count)
+        for start in range(0, count, listing.space.batch_rows):
+            part = values[start : start + listing.space.batch_rows]
+            yield _batch(listing, part, done + start + 1)
+        done += count
+        data = data[count * dtype.itemsize :] if done < length else b""
+    if done < length:
+        raise listing.error(f"is cut off after {done:,} of its {length:,} entries. Copy it again.")
+
+
+def _read_header(listing: Listing, head: io.BytesIO) -> tuple[int, np.dtype[Any]]:
+    try:
+        major, _ = npy_format.read_magic(head)
+        parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, _, dtype = parse(head)
+    except Exception:  # numpy lets the errors of Python's own parser through.
+        raise listing.error("has no readable npy header. Copy it again, or set `format`.") from None
+    if dtype.kind not in "iuUS" or not dtype.itemsize:
+        kind = "pickled objects, which could run code" if dtype.hasobject else f"{dtype} values"
+        raise listing.error(
+            f"holds {kind}. Tokens are integers or strings: convert the array with `astype`, and "
+            "save it again."
+        )
+    if not shape or shape[0] < 0 or any(size != 1 for size in shape[1:]):
+        raise listing.error(f"has the shape {shape}. Save one token for each row, in one column.")
+    check_token_size(listing, dtype.itemsize)
+    return int(shape[0]), dtype
+
+
+def _batch(listing: Listing, values: Array, first: int) -> Batch:
+    numbers = np.arange(first, first + len(values))
+    if values.dtype.kind in "iu":
+        return Batch.of([b"%d" % value for value in values.tolist()], numbers)
+    if values.dtype.kind == "S":
+        return Batch.of(values.tolist(), numbers)
+    try:
+        # numpy itself does not check that the code points exist.
+        values.astype(values.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+    except UnicodeDecodeError:
+        raise listing.error("holds a string that is not Unicode. Save it again.") from None
+    return Batch.of([text.encode() for text in values.tolist()], numbers)
+
+
+def write(saving: Saving) -> Iterator[bytes]:
+    saving.refuse_gaps()
+    count, longest, integers = 0, 1, True
+    for batch in saving.batches():
+        count += len(batch)
+        for token in batch.tokens():
+            characters = len(saving.text(token))
+            if token.endswith(b"\0") or characters > _MAX_SAVED_CHARACTERS:
+                cause = "ends in NUL" if token.endswith(b"\0") else "would widen every entry"
+                raise saving.refusal(token, cause, ".json, .csv or .parquet")
+            longest = max(longest, characters)
+            integers = integers and _is_int64(token)
+    dtype = np.dtype("<i8" if integers else f"<U{longest}")
+    yield header_bytes((count,), dtype)
+    for batch in saving.batches():
+        values = list(map(int if integers else bytes.decode, batch.tokens()))
+        step = max(1, len(batch.data) // dtype.itemsize)
+        for start in range(0, len(values), step):
+            yield np.array(values[start : start + step], dtype).tobytes()
+
+
+def _is_int64(token: bytes) -> bool:
+    return _INT64.fullmatch(token) is not None and -(2**63) <= int(token) < 2**63
