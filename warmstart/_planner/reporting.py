@@ -30,7 +30,7 @@ def planned_report(plan: Plan, timetable: Timetable, written: Collection[str]) -
             shape=None,
             dtype=tensor.dtype.name,
             strategy=None,
-            note=None,
+            note=plan.dropped.get(name),
         )
         for name, tensor in plan.sources.tensors.items()
         if name not in used

@@ -1,0 +1,155 @@
+"""The `rnn` key: a network's tensors give way to those of another layout, and its slots go."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from warmstart._bindings.slot_names import find_clues
+from warmstart._engine.compute import Computation, ComputeStep
+from warmstart._errors import JobError, LimitError, RenameError, UnsupportedError
+from warmstart._job import RnnRule
+from warmstart._planner.entries import Entry
+from warmstart._planner.selection import listing
+from warmstart._planner.sources import Sources
+from warmstart.rnn._conversion import FLOAT_TYPES, LAYOUTS, Conversion
+from warmstart.rnn._shape import RnnShape
+
+MAX_LAYERS = 100
+
+
+@dataclass
+class Converted:
+    entries: list[Entry]
+    dropped: dict[str, str] = field(default_factory=dict)
+    """Source tensors that the output lacks, each with the reason."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def convert_recurrent(
+    entries: Sequence[Entry],
+    rules: Sequence[RnnRule],
+    variable_of: Mapping[str, str],
+    sources: Sources,
+) -> Converted:
+    result = Converted(list(entries))
+    for rule in rules:
+        consumed = _convert(result, rule)
+        _drop_slots(result, rule, consumed, variable_of, sources)
+    return result
+
+
+def _convert(result: Converted, rule: RnnRule) -> tuple[str, ...]:
+    """Put the new layout's entries where the old one's were. Returns their source names."""
+    by_name = {entry.name: entry for entry in result.entries}
+    conversion = _conversion(rule, by_name)
+    inputs = {name: by_name[name] for name in conversion.source.shapes}
+    shapes = conversion.target.shapes
+    if taken := [name for name in shapes if name in by_name and name not in inputs]:
+        raise RenameError(
+            f"The `rnn` entry for {rule.name!r} would write {listing(taken)}, which the output "
+            "already has. Give it another `prefix`."
+        )
+    steps = {name: entry.step for name, entry in inputs.items()}
+    computation = Computation(
+        steps, conversion, shapes, conversion.dtype, conversion.working_memory
+    )
+    consumed = tuple(dict.fromkeys(name for entry in inputs.values() for name in entry.sources))
+    note = f"from {rule.from_} to {rule.to}, checked by a forward pass before it is published"
+    made = [
+        Entry(name, consumed, "converted", None, ComputeStep(computation, name), note)
+        for name in shapes
+    ]
+    place = next(index for index, entry in enumerate(result.entries) if entry.name in inputs)
+    others = [entry for entry in result.entries if entry.name not in inputs]
+    result.entries = [*others[:place], *made, *others[place:]]
+    result.warnings += [*conversion.source.warnings, *conversion.target.warnings]
+    return consumed
+
+
+def _conversion(rule: RnnRule, entries: Mapping[str, Entry]) -> Conversion:
+    if rule.forget_bias and not (rule.rnn_mode == "lstm" and "tf_cell" in (rule.from_, rule.to)):
+        raise JobError(
+            f"The `rnn` entry for {rule.name!r} has a `forget_bias`, which only an LSTM in the "
+            "layout tf_cell adds at run time. Remove it."
+        )
+    shape = RnnShape(**rule.model_dump(exclude={"name", "from_", "to", "prefix", "forget_bias"}))
+    stored = {name: entry.step.shape for name, entry in entries.items()}
+    source = LAYOUTS[rule.from_].find(stored, rule.name, shape, rule.forget_bias)
+    if shape.num_layers > MAX_LAYERS:
+        raise LimitError(
+            f"The `rnn` entry for {rule.name!r} has {shape.num_layers:,} layers; the limit is "
+            f"{MAX_LAYERS}. Convert it with warmstart.rnn.params_to_canonical."
+        )
+    # Between two sets of cells, `forget_bias` describes the source.
+    forget_bias = None if rule.from_ == "tf_cell" else rule.forget_bias
+    target = LAYOUTS[rule.to].create(_prefix(rule), shape, forget_bias)
+    return Conversion(source, target, _dtype([entries[name] for name in source.shapes]))
+
+
+def _prefix(rule: RnnRule) -> str:
+    if rule.prefix == "" and rule.to == "cudnn":
+        raise JobError(
+            f"The `rnn` entry for {rule.name!r} has an empty `prefix`, which for cudnn is the "
+            "whole name of the buffer. Give it one."
+        )
+    if rule.prefix is not None:
+        return rule.prefix
+    if (rule.from_ == "cudnn") == (rule.to == "cudnn"):
+        return rule.name
+    if rule.to == "cudnn":
+        return f"{rule.name}opaque_kernel"
+    return rule.name + ("." if rule.to == "torch" else "/")
+
+
+def _dtype(inputs: Sequence[Entry]) -> np.dtype[Any]:
+    first = inputs[0]
+    for entry in inputs:
+        dtype = entry.step.dtype
+        if dtype.name not in FLOAT_TYPES or dtype != first.step.dtype:
+            beside = "" if entry is first else f", and {first.name!r} is {first.step.dtype}"
+            raise UnsupportedError(
+                f"Tensor {entry.name!r} is {dtype}{beside}. Save the network with all its tensors "
+                f"in one of {', '.join(FLOAT_TYPES)}."
+            )
+    return first.step.dtype
+
+
+def _drop_slots(
+    result: Converted,
+    rule: RnnRule,
+    consumed: Sequence[str],
+    variable_of: Mapping[str, str],
+    sources: Sources,
+) -> None:
+    """Moments of two biases have no sum, so no optimizer state is converted."""
+    tensors, converted = sources.tensors, set(consumed)
+    clues = find_clues(tensors, sources.slots)
+    shapes = {tensors[name].shape for name in converted}
+    shared = {t.shape for name, t in tensors.items() if name not in clues and name not in converted}
+    unlinked = [name for name in clues if name not in variable_of]
+    slots = {name for name, variable in variable_of.items() if variable in converted}
+    slots |= {name for name in unlinked if tensors[name].shape in shapes - shared}
+    # A torch parameter's step count is of no use without its moments.
+    states = {name.rpartition(".")[0] for name in slots}
+    numbered = {state for state in states if state.rpartition(".")[2].isdigit()}
+    slots |= {name for name in unlinked if name.rpartition(".")[0] in numbered}
+
+    kept = [entry for entry in result.entries if entry.sources[0] not in slots]
+    dropped = [name for e in result.entries if e.sources[0] in slots for name in e.sources]
+    result.entries = kept
+    note = f"optimizer state of weights that were converted to {rule.to}"
+    result.dropped |= dict.fromkeys(dropped, note)
+    if dropped:
+        result.warnings.append(
+            f"The optimizer slots of the recurrent weights under {rule.name!r} are dropped, since "
+            f"they do not fit the new layout: {listing(dropped)}. Start their optimizer afresh."
+        )
+    doubtful = {name for name in unlinked if tensors[name].shape in shapes}
+    if unsure := [entry.name for entry in kept if entry.sources[0] in doubtful]:
+        result.warnings.append(
+            f"Optimizer state is kept that may belong to the converted weights under "
+            f"{rule.name!r}, in the old layout: {listing(unsure)}. Link it with `slot_of`, or "
+            "leave it out with `exclude`."
+        )
