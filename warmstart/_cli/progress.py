@@ -54,7 +54,7 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
             completed=done,
             total=max(total, 1),
             start=starts[phase] if total else None,
-            refresh=is_new,
+            refresh=is_new or done == total,
         )
 
     with progress:

@@ -1,0 +1,99 @@
+"""Which tensor `remap` means, when the user names none."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import closing
+
+from warmstart._bindings.slot_names import find_clues
+from warmstart._boxes import Shape
+from warmstart._checkpoints.model import Checkpoint
+from warmstart._checkpoints.registry import read_checkpoint
+from warmstart._cli.text import printable, shape_text
+from warmstart._errors import AmbiguousTensorError, VocabSizeError
+from warmstart._job import Job, Vocabulary
+from warmstart._job_paths import resolve_paths
+from warmstart._memory import Budget
+from warmstart._protocols import Storage
+from warmstart._settings import Settings
+from warmstart._storage.router import Router
+from warmstart._storage.scratch import Scratch
+from warmstart._vocab.align import minimum_memory
+from warmstart._vocab.entries import Entries, read_entries
+from warmstart._vocab.reserved import IndexedAxis, old_side
+from warmstart._vocab.workspace import MINIMUM_MEMORY, AlignContext, Workspace
+
+_MAX_LISTED = 10
+
+
+def only_fitting_tensor(job: Job, vocabulary: str, axis: int, settings: Settings) -> str:
+    """The one tensor whose `axis` has the old vocabulary's rows. Else refuse, listing choices."""
+    storage = Router()
+    job = resolve_paths(job, settings.base, storage)
+    assert job.source is not None
+    shapes = _variables(read_checkpoint(storage, job.source))
+    sizes = {name: shape[axis] for name, shape in shapes.items() if len(shape) > axis}
+    if len(sizes) == 1:
+        # The job itself will tell whether it fits, so the vocabulary is read only once.
+        return next(iter(sizes))
+    with closing(Scratch(settings.scratch)) as scratch:
+        entries = _read_old(job, job.vocabularies[vocabulary], storage, scratch, settings)
+        fitting_sizes = {size for size in set(sizes.values()) if _fits(entries, size)}
+        if not fitting_sizes:
+            raise _none_fits(job.source, shapes, axis, old_side(entries, None).num_rows)
+    fitting = {name: shapes[name] for name, size in sizes.items() if size in fitting_sizes}
+    if len(fitting) == 1:
+        return next(iter(fitting))
+    flags = " ".join(f"--tensor {printable(shlex.quote(n))}" for n in list(fitting)[:_MAX_LISTED])
+    raise AmbiguousTensorError(
+        f"{len(fitting):,} tensors of {job.source} fit the old vocabulary: {_listed(fitting)}. "
+        f"Name each one that it indexes, as in: {flags}"
+    )
+
+
+def _variables(checkpoint: Checkpoint) -> dict[str, Shape]:
+    """Tied tensors count once, and optimizer slots follow their variable."""
+    passed_over = {*checkpoint.bookkeeping, *find_clues(checkpoint.tensors, checkpoint.slots)}
+    return {
+        name: tensor.shape
+        for name, tensor in checkpoint.tensors.items()
+        if name not in passed_over and tensor.alias_of is None and tensor.dtype.kind != "O"
+    }
+
+
+def _read_old(
+    job: Job, spec: Vocabulary, storage: Storage, scratch: Scratch, settings: Settings
+) -> Entries:
+    needed = minimum_memory(spec)
+    memory = Budget(job.max_memory, whole_process=True).require(needed, "to read the vocabulary")
+    context = AlignContext(storage, scratch, settings.monitor, memory - needed + MINIMUM_MEMORY, 1)
+    return read_entries(spec.old, "--old-vocab", Workspace(context))
+
+
+def _fits(entries: Entries, size: int) -> bool:
+    try:
+        old_side(entries, IndexedAxis("", 0, size))
+    except VocabSizeError:
+        return False
+    return True
+
+
+def _none_fits(source: str, shapes: Mapping[str, Shape], axis: int, rows: int) -> VocabSizeError:
+    facts = f"The old vocabulary stands for {rows:,} rows, but no tensor of {source} has that size"
+    facts += f" on axis {axis}."
+    eligible = [name for name, shape in shapes.items() if len(shape) > axis]
+    closest = sorted(eligible, key=lambda name: abs(shapes[name][axis] - rows))[:3]
+    if closest:
+        facts += f" The closest: {_listed({name: shapes[name] for name in closest})}."
+    other = 1 - axis
+    if across := {n: shape for n, shape in shapes.items() if shape[other : other + 1] == (rows,)}:
+        facts += f" With --axis {other} it would fit {_listed(across)}."
+    return VocabSizeError(
+        f"{facts} Check that it is the vocabulary that the checkpoint was trained with, or name "
+        "the tensor with --tensor to see which reserved rows or padding would make them agree."
+    )
+
+
+def _listed(shapes: Mapping[str, Shape]) -> str:
+    shown = [f"{name!r} {shape_text(shapes[name])}" for name in list(shapes)[:_MAX_LISTED]]
+    rest = len(shapes) - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
