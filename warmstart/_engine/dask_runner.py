@@ -30,7 +30,7 @@ _RESULTS_PER_WORKER = 4
 
 
 class DaskRunner:
-    """Made before planning, so that a useless cluster is refused early and the budget counts Dask."""
+    """Made before planning: a useless cluster is refused early, and the budget counts Dask."""
 
     def __init__(self, address: str, storage: Router) -> None:
         """`storage` is told what the workers read."""
