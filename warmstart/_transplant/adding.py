@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -45,8 +46,8 @@ def add_tokens(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> Ch
         )
     if cutting := _inside_old_tokens(old, fresh):
         warnings.append(
-            f"Added tokens also match inside words, so text that was one token is now cut by "
-            f"{first_few(cutting)}."
+            "Added tokens also match inside words, so some text that was one token is now cut, "
+            f"for example by {first_few(cutting)}."
         )
     old_ids = np.arange(len(old) + len(added))
     old_ids[len(old) :] = MISSING
@@ -66,8 +67,12 @@ def with_added(tokenizer: Tokenizer, tokens: Sequence[str], *, special: bool) ->
     return replace(tokenizer, document=document, tokens=[*tokenizer.tokens, *tokens])
 
 
-def _inside_old_tokens(old: Tokenizer, fresh: dict[str, str], most: int = 200) -> list[str]:
-    """Those of the shortest new tokens that are a part of an old one."""
-    spelled = "\0".join(old.vocabulary)
-    shortest = sorted(fresh, key=len)[:most]
-    return [fresh[text] for text in shortest if old.spelling.to_letters(text.encode()) in spelled]
+def _inside_old_tokens(old: Tokenizer, fresh: dict[str, str]) -> list[str]:
+    """A few examples, from the shortest new tokens: each search reads the whole vocabulary."""
+    spelled = "\0".join(old.vocabulary).encode()
+    inside = (
+        fresh[text]
+        for text in sorted(fresh, key=len)[:32]
+        if old.spelling.to_letters(text.encode()).encode() in spelled
+    )
+    return list(islice(inside, 4))

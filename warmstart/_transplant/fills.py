@@ -99,8 +99,10 @@ class TokenInitializer:
             )
 
         with _one_blas_thread():
+            # A pass over the whole table pays only if some new row is that very mean.
+            averaged = self.lessons.studied if self.pieces.counts.all() else self.lessons.tokens
             with np.errstate(over="ignore", invalid="ignore"):
-                plain = PieceMeans(rows, self.pieces, rows.mean(self.lessons.tokens))
+                plain = PieceMeans(rows, self.pieces, rows.mean(averaged))
             if not np.isfinite(plain.mean).all():
                 raise _not_finite(context.name)
             estimator: PieceMeans | Recipe = plain

@@ -1,5 +1,6 @@
 """The files of a model or a tokenizer, found by path or by Hugging Face name."""
 
+import gc
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,9 +79,7 @@ class Folder:
         if data is None:
             return None
         try:
-            document = pydantic_core.from_json(
-                data, cache_strings="keys" if len(data) < MIB else False
-            )
+            document = _parse(data)
         except ValueError as error:
             raise self.damaged(name, f"it is not valid JSON in UTF-8 ({error})") from None
         if not isinstance(document, dict):
@@ -89,6 +88,17 @@ class Folder:
 
     def damaged(self, name: str, cause: str) -> ModelError:
         return ModelError(f"Cannot use {child(self.label, name)}: {cause}. Copy or save it again.")
+
+
+def _parse(data: bytes) -> object:
+    # The collector would walk a vocabulary's lists again and again while they are being made.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return pydantic_core.from_json(data, cache_strings=False)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def document_bytes(document: Document, *, compact: bool = False) -> bytes:

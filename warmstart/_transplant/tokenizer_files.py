@@ -145,20 +145,19 @@ def _read_model(document: Document) -> tuple[str, Mapping[str, int], list[str | 
     vocab = model.get("vocab") if isinstance(model, dict) else None
     if not isinstance(model, dict) or not vocab or not isinstance(vocab, list | dict):
         raise _Fault("it has no `model` with a `vocab`, so it is not a tokenizer.json")
-    tokens: list[str | None]
     if isinstance(vocab, list):
         try:
-            tokens = [t for t, score in vocab if type(t) is str and type(score) in (float, int)]
+            pieces = [t for t, score in vocab if type(t) is str and type(score) in (float, int)]
         except (TypeError, ValueError):
-            tokens = []
-        if len(tokens) != len(vocab):
+            pieces = []
+        if len(pieces) != len(vocab):
             raise _Fault("an entry of its `vocab` is not a token with a score")
-        return "Unigram", {entry[0]: id_ for id_, entry in enumerate(vocab)}, tokens
+        return "Unigram", dict(zip(pieces, range(len(pieces)), strict=True)), [*pieces]
     limit = len(vocab) + MAX_UNUSED_IDS
     for token, id_ in vocab.items():
         if type(id_) is not int or not 0 <= id_ < limit:
             raise _Fault(f"token {token!r:.60} has the id {id_!r:.60}, among {len(vocab):,} tokens")
-    tokens = [None] * (max(vocab.values()) + 1)
+    tokens: list[str | None] = [None] * (max(vocab.values()) + 1)
     for token, id_ in vocab.items():
         if tokens[id_] is not None:
             raise _Fault(f"tokens {tokens[id_]!r:.60} and {token!r:.60} share the id {id_}")
