@@ -45,6 +45,11 @@ class Archive:
             with self._opened(self._file) as archive:
                 self._members = {member.filename: member for member in archive.infolist()}
 
+    def names(self) -> list[str]:
+        if self._file:
+            return list(self._members)
+        return [file.url.removeprefix(child(self.url, "")) for file in self._storage.list(self.url)]
+
     def size_of(self, name: str) -> int | None:
         """None if there is no such part."""
         if self._file:

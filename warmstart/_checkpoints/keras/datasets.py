@@ -88,8 +88,8 @@ class _DecodedTensor(Tensor):
             dataset = file[self._name]
             for part in grid(box, self.chunks or self.shape):
                 values = dataset[(*part, ...)]
-                place = (*relative(part, box), ...)
-                out[place] = values.view(self.dtype) if values.dtype == "V2" else values
+                values = values.view(self.dtype) if values.dtype == "V2" else values
+                out[(*relative(part, box), ...)] = values
 
     def confirm(self) -> None:
         if self._checked:

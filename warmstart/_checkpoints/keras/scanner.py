@@ -50,13 +50,14 @@ def _fetch(start: int, stop: int) -> bytes:
     return sys.stdin.buffer.read(stop - start)
 
 
-def _walk(root: Any) -> Iterator[tuple[object, ...]]:
+def _walk(file: Any) -> Iterator[tuple[object, ...]]:
     """A message for every group and dataset, a group before its members. No link is followed."""
     import h5py
 
-    pending, seen = [("", root)], set()
+    pending, seen = [("", file, "/")], set()
     while pending:
-        path, item = pending.pop()
+        path, group, own_name = pending.pop()
+        item = group[own_name]
         if isinstance(item, h5py.Dataset):
             if item.is_virtual or item.external:
                 yield "outside", path, "a virtual dataset or external storage"
@@ -72,7 +73,7 @@ def _walk(root: Any) -> Iterator[tuple[object, ...]]:
                 if "/" in name or name == ".":
                     raise ValueError(f"{name!r} is not a valid name")
                 if item.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_HARD:
-                    pending.append((inner, item[name]))
+                    pending.append((inner, item, name))
                 else:
                     yield "outside", inner, "an external or soft link"
 
@@ -122,7 +123,7 @@ def _main(size: int) -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     _send("started")
     try:
-        for message in _walk(h5py.File(Window(_fetch, size), "r")["/"]):
+        for message in _walk(h5py.File(Window(_fetch, size), "r")):
             _send(*message)
     except Exception as error:
         _send("damaged", str(error) or type(error).__name__)

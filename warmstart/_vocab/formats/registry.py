@@ -44,6 +44,7 @@ FORMATS = {
     "sentencepiece": Format("sentencepiece", (".model", ".spm")),
     "tiktoken": Format("tiktoken", (".tiktoken",)),
     "word2vec": Format("word2vec", (".vec", ".w2v", ".bin")),
+    "keras": Format("keras", (".keras",), 8 * MIB, has_columns=True),
 }
 
 
