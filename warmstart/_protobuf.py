@@ -8,6 +8,8 @@ _UINT64 = (1 << 64) - 1
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
     """The unsigned number at `position`, and the position after it."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index

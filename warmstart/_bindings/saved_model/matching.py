@@ -79,7 +79,7 @@ def _rows(
     if len(loadings.get(tables[0], ())) != 1:
         return None
     (file,) = loadings[tables[0]]
-    if file.asset not in assets or not 0 <= file.first_id <= size:
+    if file.asset is None or file.asset not in assets or not 0 <= file.first_id <= size:
         return None
     described = (assets[file.asset], file.format, file.limit)
     if not hashes:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from warmstart._boxes import Shape
+from warmstart._checkpoints.dtypes import dtype_named
 from warmstart._checkpoints.tf.table import mask, unmask
 from warmstart._protobuf import Message, field, fixed32_field
 
@@ -16,15 +16,14 @@ Extents = tuple[tuple[int, int], ...]
 """A slice's start and length on each axis."""
 
 # Where several codes read as one dtype, the first is the one to write.
-_TYPES: dict[int, Any] = {
-    1: "f4", 2: "f8", 3: "i4", 4: "u1", 5: "i2", 6: "i1", 8: "c8", 9: "i8", 10: "?",
-    14: ml_dtypes.bfloat16, 17: "u2", 18: "c16", 19: "f2", 22: "u4", 23: "u8",
-    24: ml_dtypes.float8_e5m2, 25: ml_dtypes.float8_e4m3fn,
-    11: "i1", 12: "u1", 13: "i4", 15: "i2", 16: "u2",  # Quantized integers.
-    STRING: object, VARIANT: object,
+TYPE_NAMES = {
+    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 8: "complex64",
+    9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128", 19: "float16",
+    22: "uint32", 23: "uint64", 24: "float8_e5m2", 25: "float8_e4m3fn",
+    11: "int8", 12: "uint8", 13: "int32", 15: "int16", 16: "uint16",  # Quantized integers.
+    STRING: "object", VARIANT: "object",
 }  # fmt: skip
-DTYPES: dict[int, np.dtype[Any]] = {code: np.dtype(kind) for code, kind in _TYPES.items()}
-CODES = {dtype: code for code, dtype in reversed(DTYPES.items())}
+CODES = {name: code for code, name in reversed(TYPE_NAMES.items())}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +47,11 @@ class Entry:
         shape = tuple(axis.integer(1) for axis in entry.message(2).messages(2))
         shard, offset, size, crc = (entry.integer(number) for number in (3, 4, 5, 6))
         return cls(entry.integer(1), shape, shard, offset, size, unmask(crc), slices)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        name = TYPE_NAMES[self.code]
+        return np.dtype(object) if name == "object" else dtype_named(name)
 
     def encode(self) -> bytes:
         """The size does not depend on `crc`, so an index can be sized before the data is read."""

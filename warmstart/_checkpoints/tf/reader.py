@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from warmstart._checkpoints.model import Checkpoint, Probe
+from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.stored import MAX_RANK, CheckedRange, StoredTensor
-from warmstart._checkpoints.tf.entries import DTYPES, WHOLE_AXIS, Entry, shard_url, slice_key
+from warmstart._checkpoints.tf.entries import TYPE_NAMES, WHOLE_AXIS, Entry, shard_url, slice_key
 from warmstart._checkpoints.tf.object_graph import GRAPH_KEY, ObjectGraph
 from warmstart._checkpoints.tf.prefix import INDEX_SUFFIX, find_prefix, is_saved_model
 from warmstart._checkpoints.tf.slots import find_slots
 from warmstart._checkpoints.tf.strings import BytesTensor
 from warmstart._checkpoints.tf.table import MAX_TABLE_BYTES, read_table
 from warmstart._checkpoints.tiled import TiledTensor
-from warmstart._errors import CorruptCheckpointError, LimitError, UnsupportedError
+from warmstart._errors import LimitError, UnsupportedError
 from warmstart._protobuf import Message
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import format_size
@@ -44,9 +45,7 @@ def read(probe: Probe) -> Checkpoint:
         tensors = bundle.tensors()
         graph = _object_graph(tensors)
     except ValueError as error:
-        raise CorruptCheckpointError(
-            f"{index.url} is damaged: {error}. Copy or save the checkpoint again."
-        ) from None
+        raise damaged(index.url, str(error)) from None
     losses = ["the object graph"] if graph else []
     if probe.is_folder and is_saved_model(probe.storage, probe.url):
         losses.append("the SavedModel's functions and assets")
@@ -107,19 +106,19 @@ class _Index:
         return tensors
 
     def _check(self, name: str, entry: Entry) -> None:
-        if entry.code not in DTYPES:
+        if entry.code not in TYPE_NAMES:
             raise UnsupportedError(
                 f"Tensor {name!r} in {self._url} has TensorFlow's dtype number {entry.code}, "
                 "which cannot be read. Save the checkpoint without it, or in another dtype."
             )
         extent = math.prod(size or 1 for size in entry.shape)
-        if len(entry.shape) > MAX_RANK or min(0, 0, *entry.shape) < 0 or extent >= 1 << 56:
+        if len(entry.shape) > MAX_RANK or min(entry.shape, default=0) < 0 or extent >= 1 << 56:
             raise ValueError(f"tensor {name!r} has an impossible shape")
 
     def _stored(self, name: str, entry: Entry) -> Tensor:
         if not 0 <= entry.shard < len(self.shards):
             raise ValueError(f"tensor {name!r} is in a shard that does not exist")
-        file, dtype = self.shards[entry.shard], DTYPES[entry.code]
+        file, dtype = self.shards[entry.shard], entry.dtype
         if dtype.hasobject:
             return BytesTensor(self._storage, file, name, entry)
         if entry.size != math.prod(entry.shape) * dtype.itemsize:
@@ -143,4 +142,4 @@ class _Index:
             )
             tiles.append((place, self._stored(name, part)))
         label = f"tensor {name!r} in {self._url}"
-        return TiledTensor(label, entry.shape, DTYPES[entry.code], tiles)
+        return TiledTensor(label, entry.shape, entry.dtype, tiles)

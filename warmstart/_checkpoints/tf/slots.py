@@ -9,7 +9,7 @@ from warmstart._tensor import Tensor
 
 # A TensorFlow 1 optimizer names its slots `VARIABLE/Adam`, `VARIABLE/Adam_1` and so on.
 _ROLES_BY_NAME = {
-    "Adadelta": ("accum", "accum_update"),
+    "Adadelta": ("accum_grad", "accum_update"),
     "Adagrad": ("accumulator",),
     "AdagradDA": ("gradient_accumulator", "gradient_squared_accumulator"),
     "Adam": ("m", "v"),

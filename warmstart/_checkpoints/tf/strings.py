@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warmstart._boxes import Box
+from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.stored import MAX_RANK
 from warmstart._checkpoints.tf.entries import VARIANT, Entry
 from warmstart._checkpoints.tf.table import mask
@@ -48,7 +49,7 @@ class BytesTensor(Tensor):
 
     def read_into(self, box: Box, out: Array) -> None:
         data = read_bytes(self._storage, self._file, self.entry.offset, self._end)
-        values = np.empty(math.prod(self.shape), object)
+        values: Array = np.empty(math.prod(self.shape), object)
         values[:] = [data[start:stop] for start, stop in self._checked_places()]
         out[...] = values.reshape(self.shape)[(*box, ...)]
 
@@ -125,7 +126,4 @@ class BytesTensor(Tensor):
             raise self._damaged("does not match its checksum")
 
     def _damaged(self, cause: str) -> CorruptCheckpointError:
-        return CorruptCheckpointError(
-            f"Tensor {self._name!r} in {self._file.url} {cause}, so the file is truncated or "
-            "damaged. Copy or save the checkpoint again."
-        )
+        return damaged(self._file.url, f"tensor {self._name!r} {cause}")

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from warmstart._checkpoints.model import OutputRequest
-from warmstart._checkpoints.tf.entries import CODES, DTYPES, STRING, Entry, shard_url
+from warmstart._checkpoints.refusals import check_dtypes
+from warmstart._checkpoints.tf.entries import CODES, STRING, TYPE_NAMES, Entry, shard_url
 from warmstart._checkpoints.tf.graph_editing import follow_tensors
 from warmstart._checkpoints.tf.object_graph import GRAPH_KEY
 from warmstart._checkpoints.tf.prefix import INDEX_SUFFIX, SHARD_SUFFIX
@@ -85,15 +86,10 @@ def _dtype_code(tensor: OutputTensor, request: OutputRequest) -> int:
     bundle = request.source.extras
     if isinstance(bundle, Bundle):
         for code in (bundle.codes[name] for name in tensor.sources if name in bundle.codes):
-            if DTYPES[code] == tensor.dtype:
+            if TYPE_NAMES[code] == tensor.dtype.name:
                 return code
-    if tensor.dtype.hasobject or tensor.dtype not in CODES:
-        mend = "" if tensor.dtype.hasobject else "Write zarr or safetensors, or else "
-        raise OutputFormatError(
-            f"A TensorFlow checkpoint cannot hold tensor {tensor.name!r} of dtype {tensor.dtype}. "
-            + f"{mend}leave it out with `exclude`.".capitalize()
-        )
-    return CODES[tensor.dtype]
+    check_dtypes([tensor], CODES.keys() - {"object"}, "a TensorFlow output")
+    return CODES[tensor.dtype.name]
 
 
 def _carry_over(tensor: OutputTensor, request: OutputRequest) -> tuple[Segment, int]:
