@@ -19,7 +19,7 @@ from warmstart._manifest import CheckpointRecord, FileRecord, Manifest, from_sto
 from warmstart._protocols import Monitor, Storage
 from warmstart._sizes import MIB
 from warmstart._storage.reading import read_pieces
-from warmstart._tensor import Array, Tensor, bytes_of
+from warmstart._tensor import Array, Tensor, bytes_of, part_of
 
 _BLOCK_BYTES = 4 * MIB
 _LARGEST_BAND_BYTES = 64 * MIB
@@ -33,7 +33,7 @@ def read_blocks(tensor: Tensor) -> Iterator[tuple[Box, Array]]:
     block = contiguous_shape(tensor.shape, size // tensor.dtype.itemsize)
     buffer = np.empty(block, tensor.dtype)
     for box in grid(whole(tensor.shape), block):
-        part = buffer[(*whole(shape_of(box)), ...)]
+        part = part_of(buffer, whole(shape_of(box)))
         tensor.read_into(box, part)
         yield box, part
 

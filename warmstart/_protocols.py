@@ -93,7 +93,8 @@ class Destinations:
 class Transaction(Protocol):
     """One attempt's staged files. None is visible before `commit`."""
 
-    stage: Stage
+    @property
+    def stage(self) -> Stage: ...
 
     def create(self, url: str, size: int) -> Sink:
         """Stage a file that is a destination or lies inside one."""

@@ -69,7 +69,7 @@ def with_settings(
         roots = [roots]
     return job if isinstance(job, Job) else parse_job(job), Settings(
         base=base,
-        roots=None if roots is None else tuple(map(os.fspath, roots)),
+        roots=None if roots is None else tuple(os.fspath(root) for root in roots),
         monitor=monitor or Unmonitored(),
         scratch=None if scratch is None else os.fspath(scratch),
         threads=threads,

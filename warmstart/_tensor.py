@@ -30,6 +30,11 @@ def bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
+def part_of(array: Array, box: Box) -> Array:
+    """A view, also of a scalar, for which an empty index would give a copy."""
+    return array[box] if box else array
+
+
 class Tensor(ABC):
     """Thread-safe and picklable. Values come back in the machine's byte order.
 
@@ -123,4 +128,4 @@ class ArrayTensor(Tensor):
         self.dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
     def read_into(self, box: Box, out: Array) -> None:
-        out[...] = self.array[(*box, ...)]
+        out[...] = part_of(self.array, box)

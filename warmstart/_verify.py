@@ -26,7 +26,7 @@ from warmstart._protocols import RowMap
 from warmstart._provenance import changed_input
 from warmstart._settings import Settings
 from warmstart._storage.router import Router
-from warmstart._tensor import Ids, Tensor
+from warmstart._tensor import Ids, Tensor, part_of
 from warmstart._urls import resolve
 
 Weights = NDArray[np.uint64]
@@ -118,7 +118,8 @@ def _scramble(positions: Ids, salt: int) -> Weights:
     words = (positions.astype(np.uint64) + np.uint64(salt << 48)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
-    return words ^ words >> np.uint64(31) | np.uint64(1)
+    words ^= words >> np.uint64(31)
+    return np.asarray(words | np.uint64(1))
 
 
 def _agree(
@@ -149,7 +150,7 @@ def _weighted_sum(
     total = 0
     for box, block in read_blocks(tensor):
         for part in grid(whole(block.shape), contiguous_shape(block.shape, _PIECE_ELEMENTS)):
-            piece = block[(*part, ...)]
+            piece = part_of(block, part)
             sums = piece.reshape(-1).view(word).astype(np.uint64).reshape(*piece.shape, -1)
             if sums.shape[-1] > 1:
                 sums = sums @ _scramble(np.arange(sums.shape[-1]), piece.ndim)

@@ -4,6 +4,7 @@ import importlib
 from typing import cast
 
 from warmstart._checkpoints.model import Checkpoint, Format, Probe
+from warmstart._checkpoints.refusals import refuse_lfs_pointer
 from warmstart._errors import MissingFileError, UnknownFormatError
 from warmstart._protocols import Storage
 from warmstart._sizes import KIB
@@ -38,12 +39,10 @@ def read_checkpoint(storage: Storage, url: str) -> Checkpoint:
     """Open the checkpoint at `url`, whatever its name says."""
     file = storage.find(url)
     head = read_bytes(storage, file, 0, 4 * KIB) if file else b""
+    refuse_lfs_pointer(url, head)
     probe = Probe(storage, url, file, head, file is None and storage.is_folder(url))
     for name in FORMATS:
-        try:
-            candidate = format_named(name)
-        except ModuleNotFoundError:  # TEMPORARY
-            continue
+        candidate = format_named(name)
         if candidate.recognises(probe):
             return candidate.read(probe)
     if file is None and not probe.is_folder:

@@ -61,7 +61,10 @@ class CheckedRange:
                 length, earlier = self._seen.get(start, (0, 0))
                 if start + length != offset:
                     start, length, earlier = offset, 0, 0
-                self._seen[start] = length + len(data), _crc.join(algorithm, earlier, crc, len(data))
+                self._seen[start] = (
+                    length + len(data),
+                    _crc.join(algorithm, earlier, crc, len(data)),
+                )
                 self._start_of[offset + len(data)] = start
 
     def confirm(self, storage: Storage, file: FileInfo) -> None:

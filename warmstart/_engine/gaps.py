@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,9 +61,9 @@ def fill_gaps(block: Array, box: Box, picks: Mapping[int, Picks], fill: Fill | N
             position = tuple(
                 slice(a.start + p.start, a.start + p.stop) for a, p in zip(area, part, strict=True)
             )
-            cells = (*part[:axis], missing[part[axis]], *part[axis + 1 :])
+            cells: Any = (*part[:axis], missing[part[axis]], *part[axis + 1 :])
             block[cells] = fill.read(axis, position)
     for axis in picks:
         padding = np.flatnonzero(picks[axis].old_ids == PADDING)
         if len(padding):
-            block[(*[slice(None)] * axis, padding)] = np.zeros((), block.dtype)
+            block.swapaxes(0, axis)[padding] = np.zeros((), block.dtype)

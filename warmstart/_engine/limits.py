@@ -14,6 +14,7 @@ ID_BYTES = 80
 FILL_BYTES = 2 * MIB
 """The most that making one piece of a fill or a sum holds."""
 _THREAD_BYTES = 512 * KIB
+_SMALLEST_BLOCK_BYTES = 256 * KIB
 
 
 @dataclass(frozen=True)
@@ -68,5 +69,7 @@ def share_out(
         if workers == 1 or rows >= max(unit, wanted_rows // 4):
             break
         workers -= 1
+    # A budget that leaves only crumbs is refused, rather than met at a crawl.
+    rows = max(rows, min(_SMALLEST_BLOCK_BYTES // row_cost, wanted_rows, limits.max_rows))
     rows = max(unit, rows - rows % unit)
     return Share(workers, rows, workers * (min(rows, total) * row_cost + overhead))

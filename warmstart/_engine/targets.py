@@ -9,7 +9,7 @@ from warmstart import _crc
 from warmstart._boxes import Box, Shape, flat_start, grid, relative
 from warmstart._layout import ChunkFiles
 from warmstart._protocols import Sink, Stage
-from warmstart._tensor import Array, bytes_of
+from warmstart._tensor import Array, bytes_of, part_of
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class ChunkTarget:
         block = block.reshape((1,) * len(self.leading) + block.shape)
         for part in grid(box, self.files.chunk):
             index = tuple(s.start // size for s, size in zip(part, self.files.chunk, strict=True))
-            self.stage.put(*self.files.encode(index, block[(*relative(part, box), ...)]))
+            self.stage.put(*self.files.encode(index, part_of(block, relative(part, box))))
         return Written(block.nbytes, _crc.checksum(self.algorithm, bytes_of(block)))
 
     def row(self, index: int) -> "ChunkTarget":
@@ -87,7 +87,7 @@ class ArrayTarget:
     algorithm: _crc.Algorithm = "crc32c"
 
     def write(self, box: Box, block: Array) -> Written:
-        self.array[(*box, ...)] = block
+        part_of(self.array, box)[...] = block
         return Written(block.nbytes)
 
     def row(self, index: int) -> "ArrayTarget":

@@ -33,8 +33,8 @@ def cast(values: Array, dtype: np.dtype[Any], name: str) -> Array:
             low, high = (0, 1) if dtype.kind == "b" else _integer_range(dtype)
             fits = (values >= low) & (values < high + 1)
         else:
-            high = float(ml_dtypes.finfo(dtype).max)
-            fits = (np.abs(values) <= np.float64(high)) | ~np.isfinite(values)
+            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+            fits = (np.abs(values) <= np.float64(largest)) | ~np.isfinite(values)
         if not fits.all():
             raise InitError(
                 f"Tensor {name!r} is {dtype}, which cannot hold the fill value "
@@ -44,5 +44,5 @@ def cast(values: Array, dtype: np.dtype[Any], name: str) -> Array:
 
 
 def _integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(limits.min), int(limits.max)

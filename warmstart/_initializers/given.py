@@ -42,7 +42,7 @@ class _Lookup:
         if self.fallback and not given.all():
             out[...] = self.fallback.read(axis, box)
         if isinstance(self.table, ArrayTensor):
-            values = self.table.array[(rows[given], *rest)]
+            values = self.table.array[(slice(None), *rest)][rows[given]]
         elif len(rows) == 1 and given[0]:
             values = self.table.read((slice(rows[0], rows[0] + 1), *rest))
         elif given.any():

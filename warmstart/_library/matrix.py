@@ -59,7 +59,9 @@ def load_and_remap_matrix(
     if col_remapping is not None and np.size(col_remapping):
         columns = _checked_ids("col", col_remapping, num_cols, old_cols)
         maps[1] = ArrayRowMap(columns, old_cols)
-    if len(columns) != num_cols or (len(old.shape) == 1 and columns.tolist() != [0]):
+    # Past rank 2, the columns of whole rows may fairly be counted on any later axis.
+    widths = {len(columns)} if 1 in maps else {old_cols, *old.shape[1:]}
+    if num_cols not in widths or (len(old.shape) == 1 and columns.tolist() != [0]):
         raise ShapeError(
             f"num_cols is {num_cols:,}, but {old_tensor_name!r} has the shape {list(old.shape)}. "
             f"Pass {old_cols:,} and no col_remapping, or, for a matrix, a col_remapping."

@@ -88,7 +88,7 @@ def _check_axes(name: str, tensor: Tensor, binding: Binding) -> None:
 def _guard(
     others: Mapping[str, Tensor], bound: Mapping[str, tuple[Tensor, Binding]], warnings: list[str]
 ) -> None:
-    twins = {tensor.shape: name for name, (tensor, _) in reversed(bound.items())}
+    twins = {tensor.shape: name for name, (tensor, _) in reversed([*bound.items()])}
     for shape, twin in twins.items():
         if names := [name for name, tensor in others.items() if tensor.shape == shape]:
             has = "has" if len(names) == 1 else "have"

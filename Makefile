@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later and make are required.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint fuzz soak bench quality
+
+demo: $(VENV)/.base
+	$(BIN)/warmstart run data/shop/job.yaml
+	$(BIN)/warmstart verify build/shop/tuesday.safetensors
+
+test: $(VENV)/.test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: $(VENV)/.test
+	WARMSTART_FUZZ_ROUNDS=$(or $(ROUNDS),5000) $(BIN)/pytest -k fuzz --timeout 0
+
+soak: $(VENV)/.test
+	WARMSTART_SOAK_KILLS=$(or $(KILLS),200) $(BIN)/pytest -k soak --timeout 0
+
+bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+quality: $(VENV)/.test
+	$(if $(TEXTS),,$(error Name the folder of the texts: make quality TEXTS=FOLDER))
+	$(BIN)/python -m benchmarks.quality "$(TEXTS)" $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
+	touch $@ $(VENV)/.base

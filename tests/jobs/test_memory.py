@@ -1,0 +1,58 @@
+"""`max_memory` against the peak RSS of the real command."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support.jobs import churned, run_command, table_job
+from warmstart._sizes import MIB
+
+ROWS = 200_000
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A job on a table of 195 MiB."""
+    folder = tmp_path_factory.mktemp("large")
+    table = np.random.default_rng(0).random((ROWS, 256), np.float32)
+    yield folder, table_job(folder, table, *churned(ROWS), overwrite=True)
+    for path in folder.rglob("*"):
+        if path.is_file():
+            path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("output", "budget", "strategy"),
+    [("out.npy", 128, "two_pass"), ("out.zarr", 128, "two_pass"), ("out.pt", 400, "gather")],
+)
+def test_the_command_stays_within_its_budget_and_its_projection(large, output, budget, strategy):
+    folder, job = large
+    status, report = run_command(folder, {**job, "output": output, "max_memory": budget * MIB})
+    assert (status, report["tensors"][0]["strategy"]) == (0, strategy)
+    peak = report["peak_memory"]
+    assert peak <= report["projected_memory"] <= min(budget * MIB, 1.5 * peak + 64 * MIB)
+
+
+def test_the_budget_that_a_refusal_asks_for_is_enough(large):
+    folder, job = large
+    status, problem = run_command(folder, {**job, "max_memory": "10MiB"})
+    assert (status, problem["code"]) == (1, "budget_too_small")
+    needed = int(re.search(r"at least (\d+)MiB", problem["detail"])[1]) * MIB
+    status, report = run_command(folder, {**job, "max_memory": needed})
+    assert status == 0
+    assert report["peak_memory"] <= needed < 128 * MIB
+
+
+def test_a_library_call_counts_only_its_growth(large):
+    _, job = large
+    script = f"""
+import numpy, warmstart
+ballast = numpy.ones(200 << 20, numpy.uint8)
+report = warmstart.run({job | {"max_memory": "48MiB"}!r})
+print(report.peak_memory)
+"""
+    growth = int(subprocess.check_output([sys.executable, "-c", script]))
+    assert MIB < growth <= 48 * MIB

@@ -1,0 +1,43 @@
+"""The docs say what the code does."""
+
+import re
+
+import pytest
+
+from tests.support.recipes import DOCS, run_recipe
+from warmstart import Job, WarmstartError
+from warmstart._job import INIT_KINDS
+
+ROOT = DOCS.parent
+PAGES = sorted([ROOT / "README.md", *DOCS.rglob("*.md")])
+
+
+@pytest.mark.parametrize("page", ["library.md", "coming-from-tensorflow.md"])
+def test_the_examples_run(tmp_path, page):
+    assert "warmstart" in run_recipe(page, tmp_path)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [p.name for p in DOCS.rglob("*.md") if str(p.relative_to(ROOT)) not in readme] == []
+
+
+def test_every_job_key_fill_and_error_code_is_documented():
+    jobs = (DOCS / "jobs.md").read_text(encoding="utf-8")
+    assert [word for word in (*Job.model_fields, *INIT_KINDS) if f"`{word}`" not in jobs] == []
+    docs = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert [code for code in WarmstartError._by_code if f"`{code}`" not in docs] == []
