@@ -36,13 +36,13 @@ class Database:
         self.engine = engine
         self.file = engine.url.database if engine.name == "sqlite" else None
 
-    def rows(self, statement: sa.Executable) -> Sequence[Row]:
+    def rows(self, statement: sa.Executable, **parameters: Any) -> Sequence[Row]:
         with self.engine.connect() as connection:
-            result = connection.execute(statement)
+            result = connection.execute(statement, parameters)
             return result.mappings().all() if result.returns_rows else []
 
-    def row(self, statement: sa.Executable) -> Row | None:
-        return next(iter(self.rows(statement)), None)
+    def row(self, statement: sa.Executable, **parameters: Any) -> Row | None:
+        return next(iter(self.rows(statement, **parameters)), None)
 
     @contextmanager
     def exclusive(self) -> Iterator[sa.Connection]:

@@ -41,35 +41,16 @@ class Leases:
     def __init__(self, database: Database, seconds: float) -> None:
         self._database = database
         self._seconds = seconds
+        # Built once: that takes far longer than running it, which an idle worker does all day.
+        self._claim = _claim(seconds)
 
     def claim(self, free_memory: int, total_memory: int) -> Lease | None:
         """Take the oldest job that this worker could ever run, if its budget is free now.
 
         Passing it over for a smaller one would let small jobs starve a large one.
         """
-        job, other = jobs.alias("job"), jobs.alias("other")
-        output_is_spoken_for = sa.exists().where(
-            other.c.target == job.c.target,
-            (other.c.status == "running")
-            | ((other.c.status == "queued") & (other.c.position < job.c.position)),
-        )
-        oldest = (
-            sa.select(job.c.position)
-            .where(job.c.status == "queued", _fits(job, total_memory), ~output_is_spoken_for)
-            .order_by(job.c.position)
-            .limit(1)
-            .with_for_update(skip_locked=True, of=job)
-        )
-        claim = (
-            jobs.update()
-            .where(jobs.c.position == oldest.scalar_subquery(), jobs.c.status == "queued")
-            .where(_fits(jobs, free_memory))
-            .values(status="running", attempt=jobs.c.attempt + 1, progress=None)
-            .values(lease_until=Now() + self._seconds, started_at=Now())
-            .returning(*(jobs.c[field.name] for field in fields(Lease)))
-        )
         try:
-            row = self._database.row(claim)
+            row = self._database.row(self._claim, free=free_memory, total=total_memory)
         except sa.exc.IntegrityError:
             return None  # Another worker has just started a job with the same output.
         return Lease(*row.values()) if row else None
@@ -132,12 +113,36 @@ class Leases:
         )
 
 
+def _claim(seconds: float) -> sa.Executable:
+    job, other = jobs.alias("job"), jobs.alias("other")
+    output_is_spoken_for = sa.exists().where(
+        other.c.target == job.c.target,
+        (other.c.status == "running")
+        | ((other.c.status == "queued") & (other.c.position < job.c.position)),
+    )
+    oldest = (
+        sa.select(job.c.position)
+        .where(job.c.status == "queued", _fits(job, sa.bindparam("total")), ~output_is_spoken_for)
+        .order_by(job.c.position)
+        .limit(1)
+        .with_for_update(skip_locked=True, of=job)
+    )
+    return (
+        jobs.update()
+        .where(jobs.c.position == oldest.scalar_subquery(), jobs.c.status == "queued")
+        .where(_fits(jobs, sa.bindparam("free")))
+        .values(status="running", attempt=jobs.c.attempt + 1, progress=None)
+        .values(lease_until=Now() + seconds, started_at=Now())
+        .returning(*(jobs.c[field.name] for field in fields(Lease)))
+    )
+
+
 def _is_held(lease: Lease) -> sa.ColumnElement[bool]:
     return sa.and_(
         jobs.c.id == lease.id, jobs.c.attempt == lease.attempt, jobs.c.status == "running"
     )
 
 
-def _fits(table: sa.FromClause, memory: int) -> sa.ColumnElement[bool]:
+def _fits(table: sa.FromClause, memory: sa.BindParameter[int]) -> sa.ColumnElement[bool]:
     # A cancelled job is claimed only to clear up after its last attempt.
     return (table.c.max_memory <= memory) | table.c.cancel_requested

@@ -17,7 +17,7 @@ from warmstart_api._worker.attempt import Attempt
 from warmstart_api._worker.launcher import Launcher
 
 _POLL_SECONDS = 0.1
-_SECONDS_BETWEEN_ROUNDS = 0.5
+_SECONDS_BETWEEN_ROUNDS = 1.0
 _SECONDS_AFTER_ERROR = 2.0
 _LEASES_TO_FIND_A_WORKER = 6
 
@@ -105,7 +105,7 @@ class Worker:
         patience = _LEASES_TO_FIND_A_WORKER * self._config.lease_seconds
         for job_id in self._roster.fail_oversized(patience):
             log_job(job_id, "failed, as no worker has the memory for it", logging.WARNING)
-        self._stopping.wait(_SECONDS_BETWEEN_ROUNDS)
+        self._stopping.wait(min(_SECONDS_BETWEEN_ROUNDS, self._config.lease_seconds / 4))
 
     def _check_in(self, seconds: float) -> None:
         if self._config.slots:

@@ -1,0 +1,15 @@
+"""Assertions that the service's tests share."""
+
+LONG = 100_000
+"""Rows of a slow job that outlasts any test, so it must be cancelled or shrunk."""
+BRIEF = 3000
+"""Rows of a slow job that a test can both catch running and wait for."""
+
+
+def assert_problem(response, status, code, *phrases):
+    assert response.headers["content-type"] == "application/problem+json", response.text
+    problem = response.json()
+    assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
+    assert problem["title"]
+    for phrase in phrases:
+        assert phrase in problem["detail"]
