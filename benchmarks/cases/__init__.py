@@ -1,0 +1,1 @@
+"""What is measured, and the target that each figure is held to."""
