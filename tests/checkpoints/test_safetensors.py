@@ -199,6 +199,13 @@ def test_a_tensor_that_the_index_forgot_is_read_with_a_warning(model):
     assert "'norm'" in checkpoint.warnings[0]
 
 
+@pytest.mark.parametrize("source", ["", SECOND])
+def test_a_git_lfs_pointer_is_explained(model, source):
+    (model / SECOND).write_text("version https://git-lfs.github.com/spec/v1\nsize 440449768\n")
+    with pytest.raises(CorruptCheckpointError, match="git lfs pull"):
+        opened(model / source)
+
+
 def test_a_truncated_shard_is_named(model):
     (model / SECOND).write_bytes((model / SECOND).read_bytes()[:-1])
     with pytest.raises(CorruptCheckpointError, match=f"{SECOND}.*truncated"):

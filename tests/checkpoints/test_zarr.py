@@ -357,6 +357,9 @@ def test_plain_zarr_lists_every_array_whatever_its_name(tmp_path):
         if isinstance(member, zarr.Array)
     }
     assert found == {name: i for i, name in enumerate(names)}
+    zarr.create_group(tmp_path / "runs")
+    (tmp_path / "out.zarr").rename(tmp_path / "runs/day1")
+    assert read_all(tmp_path / "runs").keys() == {f"day1/{name}" for name in names}
 
 
 def test_an_array_of_strings_can_be_left_out(tmp_path):

@@ -13,6 +13,13 @@ def damaged(url: str, cause: str) -> CorruptCheckpointError:
     )
 
 
+def refuse_lfs_pointer(url: str, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise CorruptCheckpointError(
+            f"{url} is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
+        )
+
+
 def first_few(names: Sequence[str], count: int = 4) -> str:
     rest = f" and {len(names) - count:,} more" if len(names) > count else ""
     return ", ".join(map(repr, names[:count])) + rest

@@ -9,7 +9,7 @@ from typing import Any
 from warmstart._boxes import Shape
 from warmstart._checkpoints.dtypes import dtype_named
 from warmstart._checkpoints.json_index import are_sizes, parse_object
-from warmstart._checkpoints.refusals import check_dtypes, damaged
+from warmstart._checkpoints.refusals import check_dtypes, damaged, refuse_lfs_pointer
 from warmstart._checkpoints.stored import MAX_RANK, StoredTensor
 from warmstart._errors import LimitError, OutputFormatError, UnsupportedError
 from warmstart._layout import OutputTensor, PackedFile, TensorBytes
@@ -50,7 +50,9 @@ def starts_like_shard(head: bytes) -> bool:
 
 
 def read_shard(storage: Storage, file: FileInfo) -> Shard:
-    length = int.from_bytes(read_bytes(storage, file, 0, 8), "little")
+    head = read_bytes(storage, file, 0, 64)
+    refuse_lfs_pointer(file.url, head)
+    length = int.from_bytes(head[:8], "little")
     start = 8 + length
     if start > file.size:
         raise damaged(

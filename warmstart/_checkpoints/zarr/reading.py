@@ -64,15 +64,21 @@ def read(probe: Probe) -> Checkpoint:
     tensors = {}
     for path, node in nodes.items():
         if node.is_array:
-            name = (node.mark or {}).get("name", path) if path else "array"
-            if not isinstance(name, str) or name in arrays:
-                raise damaged(node.document_url, f"the name {name!r} is invalid or used twice")
+            name = _tensor_name(path, node)
+            if name in arrays:
+                raise damaged(node.document_url, f"another array is also called {name!r}")
             arrays[name] = node
             tensors[name] = _tensor(storage, node, warnings)
     described = any(n.attributes or n.document.get("dimension_names") for n in nodes.values())
     extras = Extras({path: node for path, node in nodes.items() if not node.is_array}, arrays)
     losses = ["the zarr attributes"] if described else []
     return Checkpoint(url, "zarr", tensors, [url], extras, losses, warnings=warnings)
+
+
+def _tensor_name(path: str, node: Node) -> str:
+    """The array's path, with the last part as it was before we escaped it."""
+    group, slash, last = path.rpartition("/")
+    return f"{group}{slash}{(node.mark or {}).get('name', last)}" if path else "array"
 
 
 def _root_document(storage: Storage, url: str) -> FileInfo | None:
