@@ -77,9 +77,17 @@ class _Linker:
         variables = [name for name in tensors if name not in clues]
         self._finder = VariableFinder(variables)
         self._by_shape: dict[Shape, list[str]] = defaultdict(list)
+        self._count_by_shape: Counter[Shape] = Counter()
+        num_unbound: Counter[Shape] = Counter()
         for name in variables:
             if tensors[name].dtype.kind not in "biuO":  # Those have no gradient.
-                self._by_shape[tensors[name].shape].append(name)
+                shape = tensors[name].shape
+                self._count_by_shape[shape] += 1
+                # A few of those that stay as they are speak for all: a model may have thousands.
+                if name not in bindings:
+                    num_unbound[shape] += 1
+                if name in bindings or num_unbound[shape] <= 16:
+                    self._by_shape[shape].append(name)
         self._peers = Counter(map(self._peer_group, clues))
 
     def stated_owner(self, name: str, rule: TensorRule) -> list[str]:
@@ -102,7 +110,7 @@ class _Linker:
         if not owners or clue.stem in named:
             return named
         # With more state of one kind than variables of its shape, some is another's, row-wise.
-        crowded = self._peers[self._peer_group(name)] > len(owners)
+        crowded = self._peers[self._peer_group(name)] > self._count_by_shape[shape]
         return [] if crowded else owners
 
     def follow(self, name: str, owners: Sequence[str], rule: TensorRule | None) -> None:
