@@ -26,6 +26,8 @@ class OutputTensor:
     """The source tensors that it comes from: one, unless it is joined or converted."""
     alias_of: str | None = None
     """An earlier output tensor with the same values. A format that can share them should."""
+    copied: bool = False
+    """Whether it has its source's very values, so that its format may carry those over itself."""
 
     @property
     def nbytes(self) -> int:

@@ -2,10 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import warmstart
-from tests.support.jobs import snapshot, write_tokens
+from tests.support.jobs import snapshot, write_safetensors, write_tokens
 
 
 def keys(**changes):
@@ -25,6 +26,10 @@ def truncate(job, folder):
     path.write_bytes(path.read_bytes()[:-9])
 
 
+def placeholder(job, folder):
+    write_safetensors(folder / "old.safetensors", {"emb": np.empty(0), "head.bias": np.empty(0)})
+
+
 def link_to_source(job, folder):
     (folder / "new.safetensors").symlink_to("old.safetensors")
     job["overwrite"] = True
@@ -41,6 +46,7 @@ MISTAKES = [
     (vocabulary(new="gone.txt"), "file_not_found", "gone.txt does not exist"),
     (keys(source="old.txt"), "unknown_format", "old.txt is not a checkpoint"),
     (truncate, "corrupt_checkpoint", "old.safetensors.*truncated"),
+    (placeholder, "shape_mismatch", "'emb' is empty.*zero_to_fp32"),
     (tokens("old.txt", "abc"), "vocab_size_mismatch", "3.*5.*padding: 2"),
     (tokens("old.txt", "abcbe"), "duplicate_token", "'b'.*2.*4"),
     (tokens("new.txt", ["a", "", "b"]), "empty_line", "ine 2"),

@@ -15,6 +15,8 @@ from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.torch.views import DTYPES, encode
 from warmstart._checkpoints.torch.zip_writer import archive_segments
 from warmstart._layout import Computed, TensorBytes
+from warmstart._settings import Settings
+from warmstart._verify import verify
 
 
 @pytest.fixture
@@ -118,6 +120,18 @@ def test_views_of_one_buffer_come_out_right(through):
     assert torch.equal(new["kernel"], old["kernel"])
 
 
+def test_untouched_views_still_share_their_storage(through, tmp_path):
+    base = torch.rand(3, 5)
+    old = {"base": base, "turned": base.T, "part": base[1:, 2], "emb": table()}
+    new = through(old, "emb", rename=[{"pattern": "part", "to": "piece"}])
+    assert not any("overlap" in warning for warning in through.report.warnings)
+    assert verify(str(tmp_path / "new.pt"), Settings()).compared_with_source
+    assert_rows_moved(old["emb"], new["emb"])
+    assert torch.equal(new["turned"], base.T)
+    new["base"][2, 2] = 9
+    assert new["turned"][2, 2] == new["piece"][1] == 9
+
+
 def test_a_view_that_is_parted_from_a_remapped_table_draws_a_warning(through):
     emb = table()
     new = through({"emb": emb, "first_rows": emb[:2]}, "emb")
@@ -196,7 +210,7 @@ def test_an_archive_over_4_gib_loads_in_pytorch_and_here(tmp_path):
     rows, tail = (1 << 20) + 1, np.arange(4, dtype=np.float32)
     nodes = [encode("0", (rows, 1024), tail.dtype), encode("1", (4,), tail.dtype)]
     pickled = write_pickle(mapping(zip(["large", "tail"], nodes, strict=True)))
-    storages = [TensorBytes("large", rows * 4096), TensorBytes("tail", 16)]
+    storages = {"0": TensorBytes("large", rows * 4096), "1": TensorBytes("tail", 16)}
     with open(tmp_path / "large.pt", "wb") as file:
         for segment in archive_segments(pickled, storages):
             if isinstance(segment, TensorBytes):

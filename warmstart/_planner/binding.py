@@ -76,6 +76,11 @@ def _check_axes(name: str, tensor: Tensor, binding: Binding) -> None:
             f"Tensor {name!r} holds strings or objects, which cannot be remapped. "
             "Leave it out of `tensors`."
         )
+    if tensor.shape == (0,):
+        raise ShapeError(
+            f"Tensor {name!r} is empty. If DeepSpeed ZeRO-3 saved it, it is a placeholder: gather "
+            "the weights with the checkpoint's zero_to_fp32.py, and remap the result."
+        )
     for axis in binding.vocabularies:
         if axis >= len(tensor.shape):
             mend = "Use `rows`." if tensor.shape else "Leave it out of `tensors`."

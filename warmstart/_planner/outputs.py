@@ -74,14 +74,15 @@ def _checkpoint(
         home, own_name = sources.homes[entry.sources[0]]
         if home != index or (name != source.format and own_name in source.bookkeeping):
             continue
-        own_name = own_name if entry.name == entry.sources[0] else entry.name
+        own_name = sources.output_name(entry.name, entry.sources[0])
         if entries.setdefault(own_name, entry) is not entry:
             raise RenameError(f"Two tensors of {url} would be called {own_name!r}. Rename one.")
         owner = owners.setdefault(id(entry.step), own_name)
         origins = tuple(sources.homes[origin][1] for origin in entry.sources)
         alias_of = owner if owner != own_name else None
+        copied = entry.action in ("copied", "renamed")
         tensors.append(
-            OutputTensor(own_name, entry.step.shape, entry.step.dtype, origins, alias_of)
+            OutputTensor(own_name, entry.step.shape, entry.step.dtype, origins, alias_of, copied)
         )
     request = OutputRequest(context.storage, url, tensors, source, _chunk_bytes(context, tensors))
     layout = (plan.model if plan.model and not index else format_named(name)).lay_out(request)

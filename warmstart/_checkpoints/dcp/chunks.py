@@ -103,4 +103,4 @@ class ChunkArchives:
 def lone_tensor_segments(name: str, shape: Shape, dtype: np.dtype[Any]) -> Sequence[Segment]:
     """The archive that `torch.save(tensor)` stands for."""
     values = TensorBytes(name, math.prod(shape) * dtype.itemsize)
-    return archive_segments(write_pickle(encode("0", shape, dtype)), [values])
+    return archive_segments(write_pickle(encode("0", shape, dtype)), {"0": values})

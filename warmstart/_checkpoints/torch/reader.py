@@ -28,6 +28,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Extras:
+    archive: Archive
     tree: Tree
     protocol: int
     leaves: Mapping[str, Leaf]
@@ -66,7 +67,7 @@ def read(probe: Probe) -> Checkpoint:
         "torch",
         tensors,
         [probe.url],
-        extras=Extras(tree, protocol, leaves),
+        extras=Extras(archive, tree, protocol, leaves),
         losses=["the values that are not tensors"] if tree.has_other_values else [],
         slots=find_slots((leaf.place for leaf in leaves.values()), branches),
     )

@@ -1,6 +1,7 @@
 """Lay out a `torch.save` file."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Container, Mapping, Sequence
 
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.pickles.nodes import Node
@@ -8,7 +9,7 @@ from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.torch.placement import Arrival, flat_state_dict, place_in_tree
 from warmstart._checkpoints.torch.reader import Extras, Leaf
-from warmstart._checkpoints.torch.sharing import parted_views
+from warmstart._checkpoints.torch.sharing import carried_storages, parted_views
 from warmstart._checkpoints.torch.tensors import RefusedTensor
 from warmstart._checkpoints.torch.views import DTYPES, encode
 from warmstart._checkpoints.torch.zip_writer import archive_segments
@@ -21,9 +22,12 @@ def lay_out(request: OutputRequest) -> Layout:
         if isinstance(source := request.source.tensors.get(name), RefusedTensor):
             source.refuse()
     extras = request.source.extras if isinstance(request.source.extras, Extras) else None
-    arrivals, storages = _describe(request.tensors, extras.leaves if extras else {})
+    carried, viewers = carried_storages(request.tensors, extras) if extras else ({}, {})
+    made = [tensor for tensor in request.tensors if tensor.name not in viewers]
+    arrivals, storages = _describe(made, extras.leaves if extras else {}, carried)
+    arrivals |= {name: Arrival(leaf.node, leaf.place) for name, leaf in viewers.items()}
     warnings = _stale_objects(request, arrivals)
-    warnings += parted_views(request.tensors, extras.leaves) if extras else []
+    warnings += parted_views(made, extras.leaves) if extras else []
     root = place_in_tree(extras.tree, arrivals) if extras else None
     if root is None:
         root = flat_state_dict(arrivals)
@@ -36,25 +40,26 @@ def lay_out(request: OutputRequest) -> Layout:
     return Layout(
         (request.url,),
         is_folder=False,
-        files=[PackedFile(request.url, archive_segments(pickled, storages))],
+        files=[PackedFile(request.url, archive_segments(pickled, {**storages, **carried}))],
         checksum="crc32",
         warnings=warnings,
     )
 
 
 def _describe(
-    tensors: Sequence[OutputTensor], leaves: Mapping[str, Leaf]
-) -> tuple[dict[str, Arrival], list[TensorBytes]]:
+    tensors: Sequence[OutputTensor], leaves: Mapping[str, Leaf], taken_keys: Container[str]
+) -> tuple[dict[str, Arrival], dict[str, TensorBytes]]:
     """Give each tensor a storage of its own, unless it is tied to an earlier one."""
     arrivals: dict[str, Arrival] = {}
-    storages: list[TensorBytes] = []
+    storages: dict[str, TensorBytes] = {}
+    free_keys = (key for key in map(str, itertools.count()) if key not in taken_keys)
     keys: dict[str, str] = {}
     # A Parameter that stood in two places is still one object afterwards.
     nodes: dict[tuple[str, Node | None], Node] = {}
     for tensor in tensors:
         if tensor.alias_of is None:
-            keys[tensor.name] = str(len(storages))
-            storages.append(TensorBytes(tensor.name, tensor.nbytes))
+            keys[tensor.name] = next(free_keys)
+            storages[keys[tensor.name]] = TensorBytes(tensor.name, tensor.nbytes)
         else:
             keys[tensor.name] = keys[tensor.alias_of]
         leaf = leaves.get(tensor.sources[0]) if tensor.sources else None

@@ -3,7 +3,7 @@
 import io
 import struct
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from warmstart._checkpoints.stored import CheckedRange
 from warmstart._errors import UnknownFormatError, UnsupportedError, WarmstartError
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import KIB, MIB
-from warmstart._storage.reading import read_bytes
+from warmstart._storage.reading import read_bytes, read_pieces
 
 LOCAL_MAGIC = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -115,6 +115,15 @@ class Archive:
                 self.place_of(name), info.file_size, "crc32", info.CRC, f"Tensor {tensor!r}"
             )
         return self._checks.get(name)
+
+    def read_pieces(self, name: str) -> Iterator[bytes]:
+        """A record's bytes, a MiB at a time. Raises at the end if they are damaged."""
+        info, start, crc = self.records[name], self.place_of(name), 0
+        for piece in read_pieces(self.storage, self.file, start, start + info.file_size):
+            crc = _crc.checksum("crc32", piece, crc)
+            yield piece
+        if info.CRC and crc != info.CRC:
+            raise damaged(self.label, f"its record {name!r} does not match its checksum")
 
     def _list_records(self) -> dict[str, zipfile.ZipInfo]:
         try:

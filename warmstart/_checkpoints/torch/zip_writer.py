@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from warmstart import _crc
-from warmstart._layout import Computed, Segment, TensorBytes, segment_size
+from warmstart._layout import Computed, Segment, Streamed, TensorBytes, segment_size
 
 _ALIGNMENT = 64  # For `torch.load(mmap=True)`.
 _FULL = 0xFFFFFFFF  # In a 32-bit field: the number is in the zip64 extra field.
@@ -20,9 +20,16 @@ _FIRST_OF_1980 = 0x21
 
 
 @dataclass(frozen=True)
+class CarriedRecord(Streamed):
+    """A storage that is copied from another archive, with the checksum that it has there."""
+
+    crc: int
+
+
+@dataclass(frozen=True)
 class _Record:
     name: bytes
-    content: bytes | TensorBytes
+    content: bytes | TensorBytes | CarriedRecord
     offset: int
 
     @property
@@ -32,6 +39,8 @@ class _Record:
     def crc(self, checksums: Mapping[str, int]) -> int:
         if isinstance(self.content, bytes):
             return _crc.checksum("crc32", self.content)
+        if isinstance(self.content, CarriedRecord):
+            return self.content.crc
         return checksums[self.content.name] if self.size else 0
 
     def local_header(self) -> bytes:
@@ -54,10 +63,15 @@ class _Record:
         return b"PK\x01\x02" + struct.pack("<6H3I5H2I", *fields, *places) + self.name + extra
 
 
-def archive_segments(pickled: bytes, storages: Sequence[TensorBytes]) -> list[Segment]:
-    """The archive whose pickle knows each of `storages` by its position."""
-    contents: dict[str, bytes | TensorBytes] = {"data.pkl": pickled, "byteorder": b"little"}
-    contents |= {f"data/{key}": storage for key, storage in enumerate(storages)}
+def archive_segments(
+    pickled: bytes, storages: Mapping[str, TensorBytes | CarriedRecord]
+) -> list[Segment]:
+    """The archive whose pickle knows each of `storages` by its key."""
+    contents: dict[str, bytes | TensorBytes | CarriedRecord] = {
+        "data.pkl": pickled,
+        "byteorder": b"little",
+    }
+    contents |= {f"data/{key}": storage for key, storage in storages.items()}
     contents["version"] = b"3\n"
     segments: list[Segment] = []
     records = []
