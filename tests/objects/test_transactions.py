@@ -27,6 +27,7 @@ from warmstart._errors import (
 from warmstart._protocols import Destinations, Unmonitored
 from warmstart._storage.objects import (
     ObjectStorage,
+    calls,
     journal,
     lease,
     transaction,
@@ -271,6 +272,16 @@ def test_an_attempt_of_another_machine_is_waited_for_until_its_lease_runs_out(
     storage.recover(places(folder))
     assert time.monotonic() - started > 1
     assert s3.names(folder) == []
+
+
+def test_an_idle_attempt_goes_on_beating_and_never_rewrites_its_lease(s3, folder, monkeypatch):
+    monkeypatch.setattr(lease, "_RENEWALS_PER_LEASE", 600)
+    attempt = lease.Attempt(f"{folder}/out", "slow")
+    with closing(stage(folder, {}, attempt="slow")):
+        begun = calls.head(attempt.marker("lease")).modified
+        while lease._last_heard(attempt) <= begun:
+            time.sleep(0.05)
+        assert calls.head(attempt.marker("lease")).modified == begun
 
 
 KILLED_JOB = """

@@ -61,8 +61,8 @@ def head(url: str, patience: Patience = "usual") -> Header | None:
     return None
 
 
-def is_stamped(url: str, attempt: str) -> bool:
-    header = head(url)
+def is_stamped(url: str, attempt: str, patience: Patience = "usual") -> bool:
+    header = head(url, patience)
     return header is not None and header.stamp == attempt
 
 

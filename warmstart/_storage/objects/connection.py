@@ -19,11 +19,12 @@ T = TypeVar("T")
 Patience = Literal["brief", "usual", "bulk"]
 """For tidying after a failure; for most calls; for calls whose reply waits on many bytes."""
 
-RETRY_SECONDS = 30.0
+RETRY_SECONDS = 20.0
 """How long a failing request is tried again."""
 _BRIEF_SHARE = 0.1
 _SILENCE_SECONDS: dict[Patience, int] = {"brief": 10, "usual": 30, "bulk": 300}
 _MAX_BROKEN_REPLIES = 8
+_NOISE = r"(?s)Debug source:.*|Generic \w+ error: |\?\S*|, max_retries: \d+, retry_timeout: \S+"
 _VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 _AWS_CREDENTIALS = (
     "AWS_ACCESS_KEY_ID",
@@ -121,7 +122,7 @@ def explained(verb: str, url: str) -> Iterator[None]:
     except WarmstartError:
         raise
     except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
-        cause = " ".join(str(error).partition("Debug source:")[0].split())[:400].rstrip(".")
+        cause = " ".join(re.sub(_NOISE, "", str(error)).split())[:400].rstrip(".:")
         variables = f"the {_VARIABLES[url[:2]]}* variables"
         if "NoSuchBucket" in str(error):
             cause, mend = "the bucket does not exist", "Create it, or check its name"

@@ -91,7 +91,7 @@ def undo(attempt: Attempt, publisher: Lease, guard: Guard | None = None) -> None
 def clear(attempt: Attempt, patience: Patience = "usual") -> None:
     """Remove all that `attempt` keeps. The journal goes before the copies that it names."""
     calls.delete([attempt.marker("journal")], patience)
-    calls.delete([attempt.marker("claim"), attempt.marker("lease")], patience)
+    calls.delete(map(attempt.marker, ("claim", "lease", "beat")), patience)
     calls.delete((file.url for file in calls.walk(attempt.folder, patience)), patience)
 
 

@@ -2,7 +2,8 @@
 
 The attempts at `FOLDER/NAME` keep their objects in `FOLDER/.NAME.warmstart/`:
 
-    ATTEMPT.lease     written first, and again every few seconds while the attempt lives
+    ATTEMPT.lease     names its process; written first and only once, so its removal is final
+    ATTEMPT.beat      written every few seconds while it lives
     ATTEMPT.claim     it is publishing, or asks to
     ATTEMPT.journal   how to undo its publishing
     ATTEMPT/...       staged files, spilled rows, and copies of what it replaces
@@ -13,6 +14,7 @@ import random
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,64 +89,65 @@ def _holder_is_gone(attempt: Attempt, holder: str) -> bool:
         return not psutil.pid_exists(int(pid))
 
 
+def _last_heard(attempt: Attempt) -> float:
+    header = calls.head(attempt.marker("beat")) or calls.head(attempt.marker("lease"))
+    return header.modified if header else 0.0
+
+
 class Lease:
     """Keeps one attempt alive until `release`."""
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
-        self._url = attempt.marker("lease")
         self._released = threading.Event()
         self._renewing = threading.Lock()
+        self._renewed_at = 0.0
         _held_here.add(attempt.folder)
         try:
-            self._write()
+            holder = f"{_process_table()} {os.getpid()}".encode()
+            calls.put(attempt.marker("lease"), [holder], attempt.name)
         except BaseException:
             _held_here.discard(attempt.folder)
             raise
         threading.Thread(target=self._keep, name="warmstart-lease", daemon=True).start()
-
-    def _write(self) -> None:
-        calls.put(self._url, [f"{_process_table()} {os.getpid()}".encode()], self.attempt.name)
 
     def _keep(self) -> None:
         while not self._released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             with suppress(StorageError):  # The job itself learns of it when it renews.
                 self.renew()
 
-    def renew(self) -> None:
+    def renew(self, unless_within: float = 0) -> None:
         """Raises if another attempt has taken this one for dead."""
+        # By the wall clock, which goes on while a machine sleeps.
+        if abs(time.time() - self._renewed_at) < unless_within:
+            return
         with self._renewing:
-            self._header()
+            started = time.time()
             if not self._released.is_set():
-                self._write()
-
-    def _header(self) -> calls.Header:
-        header = calls.head(self._url)
-        if header is None:
-            raise StorageError(
-                f"This attempt at {self.attempt.output} was silent for so long that another "
-                "cleared it away. Run the job again."
-            )
-        return header
+                calls.put(self.attempt.marker("beat"), [], self.attempt.name)
+            if calls.head(self.attempt.marker("lease")) is None:
+                raise StorageError(
+                    f"This attempt at {self.attempt.output} was silent for so long that another "
+                    "cleared it away. Run the job again."
+                )
+            self._renewed_at = started
 
     def release(self) -> None:
-        """Stop renewing. The marker stays until the attempt is cleared."""
+        """Stop renewing. The markers stay until the attempt is cleared."""
         self._released.set()
-        # A renewal in flight would bring the marker back, but a dead store is not waited for.
+        # A renewal in flight would bring its marker back, but a dead store is not waited for.
         if self._renewing.acquire(timeout=2):
             self._renewing.release()
         _held_here.discard(self.attempt.folder)
 
     def is_dead(self, other: Attempt) -> bool:
-        header = calls.head(other.marker("lease"))
         holder = calls.get(other.marker("lease"))
-        if header is None or holder is None:
+        if holder is None or _holder_is_gone(other, holder.decode(errors="replace")):
             return True
         # Both times are the store's, so the clocks of the machines do not matter.
-        silence = self._header().modified - header.modified
-        return silence > LEASE_SECONDS or _holder_is_gone(other, holder.decode(errors="replace"))
+        return _last_heard(self.attempt) - _last_heard(other) > LEASE_SECONDS
 
-    def claim(self) -> None:
+    def claim(self, while_waiting: Callable[[], None] = lambda: None) -> None:
         """Wait until no living attempt publishes. The claim lasts until the attempt is cleared.
 
         Each claims first and looks second, so of two at once at least one sees the other.
@@ -158,6 +161,7 @@ class Lease:
                 if not self._has_rival():
                     return
                 calls.delete([claim])
+            while_waiting()
             time.sleep(random.uniform(0.05, 0.5))
         raise StorageError(
             f"Another job has been publishing {self.attempt.output} for over "

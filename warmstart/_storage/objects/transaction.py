@@ -24,11 +24,10 @@ MAX_COPY = 5 * GIB
 _BATCH = 8 * calls.REQUESTS_AT_ONCE
 
 
-def _objects_at(url: str, is_folder: bool) -> Iterator[FileInfo]:
+def _objects_at(url: str) -> Iterator[FileInfo]:
     if (header := calls.head(url)) is not None:
         yield header.file
-    if is_folder:
-        yield from calls.walk(url)
+    yield from calls.walk(url)
 
 
 def earlier_output(destinations: Destinations) -> list[list[str]]:
@@ -36,7 +35,7 @@ def earlier_output(destinations: Destinations) -> list[list[str]]:
     groups: list[list[str]] = []
     seen: set[str] = set()
     for url in (destinations.manifest, *reversed(destinations.urls)):
-        files = [f for f in _objects_at(url, url in destinations.folders) if f.url not in seen]
+        files = [file for file in _objects_at(url) if file.url not in seen]
         seen.update(file.url for file in files)
         for file in files:
             if file.size > MAX_COPY:
@@ -103,7 +102,7 @@ class ObjectTransaction:
 
     def commit(self, manifest: bytes) -> None:
         self.flush()
-        self._lease.claim()
+        self._lease.claim(lambda: self._monitor.advance("publish", 0, 1))
         journal.clear_dead_attempts(self._lease, self._guard)
         earlier = earlier_output(self._destinations)
         if earlier and not self._overwrite:
@@ -158,7 +157,7 @@ class ObjectTransaction:
         for group in groups:
             for batch in calls.batches(group, _BATCH):
                 self._monitor.advance("publish", done, total)
-                self._lease.renew()
+                self._lease.renew(unless_within=1)
                 calls.side_by_side(publish, batch)
                 done += sum(file.size for file in batch)
 

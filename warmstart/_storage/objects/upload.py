@@ -218,7 +218,7 @@ class MultipartSink(_OrderedSink):
             self._changed.notify_all()
         self._thread.join()
         # The upload may have been completed although the reply was lost.
-        if self._failure is not None and not calls.is_stamped(self.url, self._attempt):
+        if self._failure is not None and not calls.is_stamped(self.url, self._attempt, "brief"):
             raise self._failure
 
     def discard(self) -> None:
