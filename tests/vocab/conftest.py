@@ -42,7 +42,7 @@ def rows_of(aligned):
     """The token of each row that a vocabulary stands for."""
 
     def read(path, **keys):
-        source = {"path": path, **keys}
-        return aligned(source, source).tokens()
+        new = {"path": path, **keys}
+        return aligned(["not in the file"], new, min_overlap=0, memory=1 << 29).tokens()
 
     return read

@@ -40,7 +40,11 @@ def align_vocabulary(
     if libraries:
         Workspace(context).require(minimum_memory(spec), f"for vocabulary {name!r}")
         context = replace(context, memory=context.memory - libraries)
-    space = Workspace(context, _size(spec.old, context) + _size(spec.new, context))
+    sizes = [(source, _size(source, context)) for source in (spec.old, spec.new)]
+    space = Workspace(context, sum(size for _, size in sizes))
+    # The size of a text file tells enough to refuse before reading it.
+    text_bytes = sum(size for source, size in sizes if format_of(source) == "text")
+    space.fit_to(2 * text_bytes, f"for vocabulary {name!r}")
     old_entries, new_entries = read_both(name, spec.old, spec.new, space)
     warnings = [*old_entries.listing.warnings, *new_entries.listing.warnings]
     old = old_side(old_entries, indexed)

@@ -17,7 +17,12 @@ from warmstart._vocab.workspace import Workspace
 def appended(old: Side, new: Side, found: Column, space: Workspace) -> Side:
     """The output's side, without padding. `found` is the join of `old` and `new`."""
     _check_front(old, new, found)
-    entries = replace(old.entries, stored=[*old.entries.stored], census=old.entries.census.copy())
+    entries = replace(
+        old.entries,
+        listing=replace(old.entries.listing, label=f"{old.label} with {new.label} appended"),
+        stored=old.entries.stored.copy(),
+        census=old.entries.census.copy(),
+    )
     spool = Spool(space.scratch, store_allowance(space))
     for batch, rows in new.listed():
         unseen = batch[values_at(found, rows, space.batch_rows) == MISSING]

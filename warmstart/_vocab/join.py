@@ -12,7 +12,7 @@ import numpy as np
 
 from warmstart._errors import DuplicateTokenError
 from warmstart._protocols import MISSING
-from warmstart._sizes import MIB
+from warmstart._sizes import KIB, MIB
 from warmstart._tensor import Array, Ids
 from warmstart._vocab import records as recs
 from warmstart._vocab.batch import Batch, quoted
@@ -24,6 +24,8 @@ from warmstart._vocab.workspace import Workspace
 
 SAMPLE_SIZE = 10
 _DEALING_SHARE = _MATCHING_SHARE = 0.35
+_READ_BYTES = 32 * KIB
+"""The size of a read from scratch that is worth its system call."""
 # How many times its own size a run or a partition takes while it is worked on.
 _RUN_GROWTH, _PARTITION_GROWTH = 6, 8
 
@@ -112,18 +114,18 @@ class _Join:
         self._shared: list[int] = []
         sizes = {key: 8 * WIDTHS[key] * n for key, n in (old.census + new.census).items()}
         total = sum(sizes.values())
+        space.fit_to(total, f"to align {self._num_tokens:,} tokens")
         in_memory = total <= space.memory // 3
         scratch_bytes = (0 if in_memory else total) + map_scratch_bytes(
             space, old.num_rows, new.num_rows
         )
         if scratch_bytes:
             space.scratch.require(scratch_bytes, f"to align {old.label} and {new.label}")
-        # Pieces that fit the cache are fastest, unless reading them back takes system calls.
         share = space.memory // (space.threads * (6 if in_memory else 2))
-        ceiling = (4 if in_memory else 16) * MIB
+        # Pieces that fit the cache are fastest, but each partition takes a read from each run.
+        ceiling = max(MIB, math.isqrt(total * _READ_BYTES))
         run_bytes = max(64, min(ceiling, share // _RUN_GROWTH))
         self._partition_bytes = max(64, min(ceiling, share // _PARTITION_GROWTH))
-        self._check_index_fits(total, run_bytes)
         self._spool = Spool(space.scratch, total if in_memory else 0)
         for size_class, size in sizes.items():
             width, count = WIDTHS[size_class], -(-size // self._partition_bytes)
@@ -131,14 +133,6 @@ class _Join:
                 dealer = Dealer(self._spool, width, count, run_bytes * size // total)
                 findings.dealers[size_class] = dealer
         self._writer = MapWriter(space, old.num_rows, new.num_rows)
-
-    def _check_index_fits(self, total: int, run_bytes: int) -> None:
-        """Each run notes where each partition starts. That index shrinks as the pieces grow."""
-        index_bytes = 4 * (total / run_bytes) * (total / self._partition_bytes)
-        memory = self._space.memory
-        if index_bytes > max(memory / 8, MIB):
-            needed = max(math.cbrt(8 * index_bytes * memory**2), 1.25 * memory)
-            self._space.require(int(needed), f"to align {self._num_tokens:,} tokens")
 
     def run(self) -> Matches:
         for findings in (self._old, self._new):

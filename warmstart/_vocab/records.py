@@ -23,10 +23,12 @@ MEMORY_PER_TOKEN_BYTE = 24
 _WORDS = sorted({1, *(n << shift for n in (2, 3) for shift in range(21))})
 WIDTHS = [words + 1 for words in _WORDS]
 """The words in a record of each class."""
-_CAPACITIES = np.array(_WORDS) * 8
+_CAPACITIES: Ids = np.array(_WORDS) * 8
 _SHORT_BYTES = 128
 """Longer tokens are handled one by one, which costs little beside their size."""
-_SHORT_CLASSES = _CAPACITIES.searchsorted(np.arange(_SHORT_BYTES + 1)).astype(np.uint8)
+_SHORT_CLASSES: NDArray[np.uint8] = _CAPACITIES.searchsorted(np.arange(_SHORT_BYTES + 1)).astype(
+    np.uint8
+)
 _LENGTH_MASK = np.uint64(MAX_TOKEN_BYTES)
 _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 _HALF_WORD = np.uint64(32)
@@ -34,8 +36,8 @@ _HALF_WORD = np.uint64(32)
 
 def classes_of(lengths: Ids) -> Array:
     if lengths.max() <= _SHORT_BYTES:
-        return _SHORT_CLASSES.take(lengths, mode="clip")
-    return _CAPACITIES.searchsorted(lengths)
+        return np.take(_SHORT_CLASSES, lengths, mode="clip")
+    return np.searchsorted(_CAPACITIES, lengths)
 
 
 def pack(batch: Batch, rows: Ids) -> Iterator[tuple[int, Records]]:

@@ -6,6 +6,7 @@ from warmstart._errors import EmptyVocabularyError, LimitError, VocabSizeError, 
 from warmstart._job import VocabularySource, token_bytes
 from warmstart._vocab.batch import quoted
 from warmstart._vocab.entries import Entries
+from warmstart._vocab.formats.text import check_token_size
 from warmstart._vocab.side import Side
 from warmstart._vocab.workspace import Workspace
 
@@ -102,6 +103,8 @@ def _stated_or(entries: Entries, fallback: Side) -> Side:
         raise EmptyVocabularyError(
             f"`skip` and `limit` leave none of the tokens of {listing.label}. Widen the window."
         )
+    names = [*(source.before or ()), *(source.after or ())]
+    check_token_size(listing, max((len(token_bytes(name)) for name in names), default=0))
     before = listing.before if source.before is None else list(map(token_bytes, source.before))
     buckets = listing.oov_buckets if source.oov_buckets is None else source.oov_buckets
     position = source.oov_position or listing.oov_position

@@ -12,7 +12,7 @@ import numpy as np
 from warmstart._tensor import Ids
 from warmstart._vocab.batch import Batch
 from warmstart._vocab.entries import Entries
-from warmstart._vocab.records import classes_of, hashes_of, pack, rows_of, token_of
+from warmstart._vocab.records import MAX_TOKEN_BYTES, classes_of, hashes_of, pack, rows_of, token_of
 from warmstart._vocab.workspace import Workspace
 
 
@@ -112,6 +112,7 @@ class Side:
 
     def find(self, tokens: Sequence[bytes], space: Workspace) -> dict[bytes, int]:
         """The rows of those of a few `tokens` that this side has."""
+        tokens = [token for token in tokens if len(token) <= MAX_TOKEN_BYTES]
         if not tokens:
             return {}
         wanted = set(tokens)

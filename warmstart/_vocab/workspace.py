@@ -1,5 +1,6 @@
 """What an alignment may use, and how it shares that out."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ MINIMUM_MEMORY = 6 * MIB
 """Below this the pieces still shrink, but fixed costs no longer fit."""
 _MEMORY_PER_THREAD = 24 * MIB
 _MAX_THREADS = 8
+_INDEX_FACTOR = 6144
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,30 @@ class Workspace:
         self.scratch = context.scratch
         self.memory = context.memory
         self.threads = max(1, min(context.threads, self.memory // _MEMORY_PER_THREAD, _MAX_THREADS))
-        # A batch of the shortest tokens grows some thirty times as it is worked on.
-        self.batch_bytes = max(16, min(MIB, self.memory // (128 * self.threads)))
-        self.batch_rows = max(2, self.batch_bytes // 16)
         self._monitor = context.monitor
         self._lock = threading.Lock()
         self._total = max(total, 1)
         self._done = 0.0
         self._failure: BaseException | None = None
+
+    @property
+    def batch_bytes(self) -> int:
+        # A batch of the shortest tokens grows some thirty times as it is worked on.
+        return max(16, min(MIB, self.memory // (128 * self.threads)))
+
+    @property
+    def batch_rows(self) -> int:
+        return max(2, self.batch_bytes // 16)
+
+    def fit_to(self, record_bytes: int, purpose: str) -> None:
+        """Use fewer threads, or refuse, if a join of that size could not keep its index.
+
+        Each run notes where each partition starts. Both get a fixed part of a thread's memory, so
+        the index grows as (record_bytes * threads / memory) ** 2. It may take an eighth.
+        """
+        least = math.cbrt(_INDEX_FACTOR * max(1, record_bytes) ** 2)
+        self.require(int(least), purpose)
+        self.threads = max(1, min(self.threads, int((self.memory / least) ** 1.5)))
 
     def require(self, size: int, purpose: str) -> None:
         """Refuse unless the alignment's whole memory is at least `size`."""

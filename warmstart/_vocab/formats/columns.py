@@ -19,7 +19,7 @@ SAVED_COLUMNS = ("token", "id")
 
 
 def folded(name: str) -> str:
-    return name.strip().casefold()
+    return "_".join(name.casefold().split())
 
 
 def position_of(listing: Listing, key: str, wanted: str | int, names: Sequence[str]) -> int:

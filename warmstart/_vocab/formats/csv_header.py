@@ -15,7 +15,7 @@ _MAX_TITLE_LINES = 3
 """More lines than this above a header must have fewer fields than it, or they are data."""
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r|\Z)")
 _SEPARATOR_LINE = re.compile(rb"sep=([,;\t|])", re.IGNORECASE)
-_NAME_OF_TOKENS = re.compile(r"(token|word|term|item|vocab|vocabulary|key|(\w+[_ ])?id)s?")
+_NAME_OF_TOKENS = re.compile(r"(token|word|term|item|vocab|vocabulary|key|(\w+_)?id)s?")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 
 

@@ -23,6 +23,8 @@ from warmstart._vocab.id_order import ids_of
 
 _HEAD_BYTES = 64 * KIB
 _LINE_END = re.compile(rb"\r\n|\n|\r")
+_TOTAL = re.compile(rb"(grand )?(totals?|sum):?", re.IGNORECASE)
+_QUOTED = rb'"(?:[^"]++|"")*+"'
 _NEEDS_QUOTES = re.compile(rb'\A\Z|[",;|\t\r\n\0]|\A\xef\xbb\xbf')
 
 
@@ -41,17 +43,31 @@ def read(listing: Listing) -> Iterator[Batch]:
         return
     quoting = dialect.separator != "\t" or _quotes_are_sound(listing, dialect)
     rest = itertools.chain([head[dialect.start :]], pieces)
-    skipped: int | None = None
+    first_empty, last = 0, None
     for line, data in _whole_rows(listing, dialect, rest, quoting):
-        batch, blank_lines = _parse(listing, dialect, data, line, quoting)
-        skipped = skipped or (int(blank_lines[0]) if len(blank_lines) else None)
-        if len(batch) and dialect.width == 1 and 0 < (skipped or 0) < batch.numbers[-1]:
-            listing.warnings.append(
-                f"{listing.label} has empty lines among its tokens, first line {skipped}. They "
-                'were given no row; write "" for an empty token.'
-            )
-            skipped = -1
-        yield batch
+        batch, empty_lines = _parse(listing, dialect, data, line, quoting)
+        if len(empty_lines) and not first_empty:
+            first_empty = int(empty_lines[0])
+        if len(batch):
+            last = batch[-1:]
+            listing.check_utf8(batch)
+            yield batch
+    if last is not None:
+        _note_doubts(listing, dialect, first_empty, last)
+
+
+def _note_doubts(listing: Listing, dialect: Dialect, first_empty: int, last: Batch) -> None:
+    # With one column, an empty line is also how a spreadsheet writes an empty token.
+    if dialect.width == 1 and 0 < first_empty < last.numbers[0]:
+        listing.warnings.append(
+            f"{listing.label} has empty lines among its tokens, first line {first_empty}. They "
+            'were given no row; write "" for an empty token.'
+        )
+    if dialect.width > 1 and listing.source.limit is None and _TOTAL.fullmatch(last.token(0)):
+        listing.warnings.append(
+            f"{listing.label} ends in the token {quoted(last.token(0))} (line {last.numbers[0]}). "
+            "If that row is a spreadsheet's sum, remove it."
+        )
 
 
 def _quotes_are_sound(listing: Listing, dialect: Dialect) -> bool:
@@ -73,7 +89,7 @@ def _whole_rows(
     pyarrow would let a stray quote swallow the rows behind it, so quotes are checked here.
     """
     separator = re.escape(dialect.separator.encode())
-    field = rb'(?:"(?:[^"]++|"")*+"|[^"%s\r\n][^%s\r\n]*+|)' % (separator, separator)
+    field = rb'(?:%s|[^"%s\r\n][^%s\r\n]*+|)' % (_QUOTED, separator, separator)
     rows = re.compile(rb"(?:%s(?:%s%s)*+(?:\r\n|\n|\r))*+" % (field, separator, field))
     open_row = re.compile(rb'(?:%s%s)*+"(?:[^"]++|"")*+' % (field, separator))
     data, line = b"", dialect.first_line
@@ -105,6 +121,8 @@ def _parse(
     listing: Listing, dialect: Dialect, data: bytes, line: int, quoting: bool
 ) -> tuple[Batch, Ids]:
     """The rows' tokens, and the lines of the rows that are wholly empty, which get none."""
+    if dialect.width > 1 and (b" \n" in data or b" \r" in data):
+        data = _without_lines_of_spaces(data, dialect, quoting)
     columns = _read_columns(listing, dialect, data, line, quoting)
     numbers = np.arange(line, line + len(columns[0]))
     if _count_lines(data) > len(numbers):
@@ -117,6 +135,12 @@ def _parse(
         texts = batch_of(columns[dialect.id_column], numbers)[~empty]
         batch = replace(batch, ids=parse_ids(listing, batch, texts))
     return batch, numbers[empty]
+
+
+def _without_lines_of_spaces(data: bytes, dialect: Dialect, quoting: bool) -> bytes:
+    """Empty each line that has only spaces, unless it lies inside a quoted field."""
+    kept = rb"(?<![^%s\r\n])%s" % (dialect.separator.encode(), _QUOTED) if quoting else rb"(?!)"
+    return re.sub(rb"(%s)|(?<![^\r\n]) +(?=[\r\n])" % kept, rb"\1", data)
 
 
 def _read_columns(

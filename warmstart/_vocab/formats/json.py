@@ -11,7 +11,7 @@ from warmstart._vocab.id_order import ids_of
 
 # Parsing holds the bytes, the text at up to four bytes a character, and an object for each value.
 _MEMORY_PER_BYTE = 7
-_MEMORY_PER_VALUE = 170
+_MEMORY_PER_MARK = {b",": 90, b":": 150, b"[": 100, b"{": 150}
 
 Entry = tuple[object, object]
 """A token, and its id or None, as the file gives them."""
@@ -29,11 +29,13 @@ def read(listing: Listing) -> Iterator[Batch]:
     return batches_of(_checked(listing, _parse(listing)), listing.batch_bytes)
 
 
+def _parsing_memory(text: bytes) -> int:
+    objects = sum(size * text.count(mark) for mark, size in _MEMORY_PER_MARK.items())
+    return _MEMORY_PER_BYTE * len(text) + objects
+
+
 def _parse(listing: Listing) -> Any:
-    data = listing.whole(listing.text_pieces(), _MEMORY_PER_BYTE)
-    values = sum(map(data.count, (b",", b"[", b"{")))
-    needed = _MEMORY_PER_BYTE * len(data) + _MEMORY_PER_VALUE * values
-    listing.space.require(needed, f"to parse {listing.url}")
+    data = listing.whole(listing.text_pieces(), _parsing_memory)
     if not data.strip():
         return []
     try:
@@ -68,7 +70,7 @@ def _entries(listing: Listing, document: Any) -> Iterable[Entry]:
         if isinstance(document.member("model"), _Object):
             return _of_tokenizer(listing, document)
         if not any(isinstance(value, list) for _, value in document):
-            return _by_id(document)
+            return _by_id(listing, document)
     raise listing.error(
         "is JSON, but not an object of token to id, a list of tokens or a tokenizer.json. "
         "Save the vocabulary alone, in one of those shapes."
@@ -82,14 +84,25 @@ def _by_position(items: list[Any]) -> Iterator[Entry]:
         yield item[0] if is_scored else item, row
 
 
-def _by_id(pairs: _Object) -> Iterable[Entry]:
-    if all(type(token) is str and _is_id(key) for key, token in pairs):
-        return ((token, int(key)) for key, token in pairs)
-    return pairs
+def _by_id(listing: Listing, pairs: _Object) -> Iterable[Entry]:
+    if not all(type(value) is str and _is_id(key) for key, value in pairs):
+        return ((token, _as_integer(row)) for token, row in pairs)
+    if pairs and all(_is_id(value) for _, value in pairs):
+        raise listing.error(
+            "has digits in quotes as both keys and values, so either could be the ids. "
+            "Save it as an object of token to id, with the ids as numbers."
+        )
+    return ((token, int(key)) for key, token in pairs)
 
 
-def _is_id(key: str) -> bool:
-    return key.isascii() and key.isdigit() and len(key) < 20
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 20
+
+
+def _as_integer(value: object) -> object:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return int(value) if isinstance(value, str) and _is_id(value) else value
 
 
 def _of_tokenizer(listing: Listing, document: _Object) -> Iterator[Entry]:

@@ -31,7 +31,7 @@ from warmstart._sizes import KIB, MIB
 from warmstart._storage.reading import open_reader, read_bytes, stat
 from warmstart._urls import is_remote
 from warmstart._vocab.batch import Batch, quoted
-from warmstart._vocab.workspace import Workspace
+from warmstart._vocab.workspace import MINIMUM_MEMORY, Workspace
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 READING_SHARE = 0.125
@@ -56,6 +56,7 @@ class Listing:
     redefined: set[bytes] = field(default_factory=set)
     """Tokens that the file itself allows to repeat. The last row is the one in use."""
     warnings: list[str] = field(default_factory=list)
+    _doubts_encoding: bool = False
 
     @property
     def url(self) -> str:
@@ -93,7 +94,7 @@ class Listing:
             while True:
                 try:
                     piece = stream.read(self.batch_bytes)
-                except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:
+                except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
                     raise self.error(
                         f"is a damaged or cut-off gzip file ({error}). Copy it again."
                     ) from None
@@ -119,17 +120,31 @@ class Listing:
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from pieces
 
-    def whole(self, pieces: Iterator[bytes], growth: int) -> bytes:
-        """All of `pieces`, if `growth` times their size fits in memory."""
-        held, size = [], 0
+    def whole(self, pieces: Iterator[bytes], cost: Callable[[bytes], int]) -> bytes:
+        """All of `pieces`, if the memory that `cost` says parsing each takes is there."""
+        held, needed = [], 0
         for piece in pieces:
-            size += len(piece)
-            if size * growth > 16 * max(self.space.memory, 256 * MIB):
-                break  # Enough to refuse a file that unzips without end.
-            if size * growth <= max(self.space.memory, 8 * MIB):
+            needed += cost(piece)
+            if needed <= max(self.space.memory, MINIMUM_MEMORY):
                 held.append(piece)
-        self.space.require(size * growth, f"to parse {self.url}")
+            elif needed > 16 * max(self.space.memory, 256 * MIB):
+                break  # Enough to refuse a file that unzips without end.
+        self.space.require(needed, f"to parse {self.url}")
         return b"".join(held)
+
+    def check_utf8(self, batch: Batch) -> None:
+        """Warn, once, of text that is not UTF-8 and has no stated encoding."""
+        if self._doubts_encoding or self.source.encoding or batch.data.isascii():
+            return
+        try:
+            batch.data.decode()
+        except UnicodeDecodeError as error:
+            line = batch.numbers[batch.starts.searchsorted(error.start, "right") - 1]
+            self._doubts_encoding = True
+            self.warnings.append(
+                f"{self.label} is not UTF-8 on line {line}, so its tokens were matched as raw "
+                "bytes. If it is text, set `encoding`."
+            )
 
     def foreign_encoding(self) -> str | None:
         """The stated encoding, unless it is UTF-8."""

@@ -83,7 +83,9 @@ def _parts(listing: Listing) -> list[FileInfo]:
 
 def _open(listing: Listing, file: FileInfo) -> Any:
     if listing.is_zipped(file):
-        stream: Any = pa.BufferReader(listing.whole(listing.pieces(file), growth=3))
+        stream: Any = pa.BufferReader(
+            listing.whole(listing.pieces(file), lambda piece: 3 * len(piece))
+        )
     else:
         stream = open_reader(listing.space.storage, file)
     return pyarrow.parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
@@ -204,7 +206,7 @@ def write(saving: Saving) -> Iterator[bytes]:
     with pyarrow.parquet.ParquetWriter(outlet, schema, use_dictionary=False) as writer:
         for batch in saving.batches():
             offsets = np.concatenate([[0], batch.lengths.cumsum()]).astype(np.int32)
-            contents = [[offsets, b"".join(batch.tokens())], [np.ascontiguousarray(ids_of(batch))]]
+            contents: list[list[Any]] = [[offsets, b"".join(batch.tokens())], [ids_of(batch)]]
             arrays = [
                 pa.Array.from_buffers(kind, len(batch), [None, *map(pa.py_buffer, buffers)])
                 for kind, buffers in zip(schema.types, contents, strict=False)

@@ -24,7 +24,7 @@ def read(listing: Listing) -> Iterator[Batch]:
 
 
 def _pieces(listing: Listing) -> Iterator[tuple[bytes, int, None]]:
-    data = listing.whole(listing.pieces(), growth=4)
+    data = listing.whole(listing.pieces(), lambda piece: 4 * len(piece))
     if _TIKTOKEN_START.match(data):
         raise listing.error("is not a SentencePiece model but base64. Set `format: tiktoken`.")
     count, is_complete = 0, False

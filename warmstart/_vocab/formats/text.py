@@ -34,13 +34,17 @@ _OTHER_FILES = {
 
 
 def read(listing: Listing) -> Iterator[Batch]:
-    doubts_encoding = listing.source.encoding is None
+    is_assumed = listing.source.format is None
+    batch = None
     for index, batch in enumerate(lines(listing)):
-        if index == 0 and listing.source.format is None:
+        if index == 0 and is_assumed:
             _look_for_another_format(listing, batch)
-        if doubts_encoding and not batch.data.isascii():
-            doubts_encoding = _check_utf8(listing, batch)
         yield batch
+    if is_assumed and batch and not batch.token(len(batch) - 1).strip(b" \t"):
+        listing.warnings.append(
+            f"{listing.label} ends in a line of spaces (line {batch.numbers[-1]}), which was taken "
+            "as a token. Remove it, or set `format: text` if that is right."
+        )
 
 
 def lines(listing: Listing) -> Iterator[Batch]:
@@ -63,6 +67,7 @@ def lines(listing: Listing) -> Iterator[Batch]:
             for blank in blocks(held_back, listing.space.batch_rows):
                 numbers = np.arange(blank.start, blank.stop)
                 yield Batch(b"", np.zeros_like(numbers), np.full_like(numbers, BLANK), numbers)
+            listing.check_utf8(batch)
             yield batch
             held_back = range(int(batch.numbers[-1]) + 1, number)
         else:
@@ -125,19 +130,11 @@ def _look_for_another_format(listing: Listing, batch: Batch) -> None:
                 "were taken as the tokens. Set `format`, to `text` if that is right."
             )
             return
-
-
-def _check_utf8(listing: Listing, batch: Batch) -> bool:
-    try:
-        batch.data.decode()
-    except UnicodeDecodeError as error:
-        line = batch.numbers[batch.starts.searchsorted(error.start, "right") - 1]
+    if len(sample) > 1 and all(line.endswith((b" ", b"\t")) for line in sample):
         listing.warnings.append(
-            f"{listing.label} is not UTF-8 on line {line}, so its tokens were matched as raw "
-            "bytes. If it is text, set `encoding`."
+            f"{listing.label} has a space at the end of each line, which was taken as part of the "
+            "token. Remove the spaces, or set `format: text` if that is right."
         )
-        return False
-    return True
 
 
 def write(saving: Saving) -> Iterator[bytes]:
