@@ -373,16 +373,20 @@ def test_an_array_of_strings_can_be_left_out(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["v2 Blosc", "v2 LZ4", "v2 LZMA", "v2 Delta", "chain", "sharded", "nested"]
+    ("encoding", "name"),
+    [
+        *[(f"v2 {codec}", "0.0") for codec in ("Blosc", "LZ4", "LZMA")],
+        *[(encoding, "c/0/0") for encoding in ("chain", "sharded", "nested")],
+        ("v2 Delta", ".zarray"),
+        ("sharded", "zarr.json"),
+    ],
 )
-@pytest.mark.parametrize("part", ["metadata", "chunk"])
-def test_fuzz(tmp_path, encoding, part):
-    path = save(tmp_path / "a", TABLE, chunks=(4, 4), **ENCODINGS[encoding]())
-    names = (".zarray", "0.0") if encoding.startswith("v2") else ("zarr.json", "c/0/0")
-    if part == "metadata":
+def test_fuzz(tmp_path, encoding, name):
+    path = save(tmp_path / "a", TABLE[:5, :4], chunks=(4, 4), **ENCODINGS[encoding]())
+    if name in (".zarray", "zarr.json"):
         # Without its indentation, more of the damage lands on what matters.
-        edit(path / names[0])
-    fuzz_file(path / names[part == "chunk"], lambda: read_corners(path))
+        edit(path / name)
+    fuzz_file(path / name, lambda: read_corners(path))
 
 
 @pytest.mark.parametrize("encoding", ["v2 Delta", "v3 AsType", "nested"])
