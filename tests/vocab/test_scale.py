@@ -1,5 +1,6 @@
 """Vocabularies larger than the memory allowed."""
 
+import base64
 import shutil
 import tracemalloc
 from unittest import mock
@@ -14,6 +15,7 @@ from warmstart._errors import (
     DuplicateTokenError,
     LimitError,
     NoSpaceError,
+    VocabularyError,
 )
 from warmstart._protocols import Unmonitored
 from warmstart._sizes import MIB
@@ -85,6 +87,17 @@ def test_one_token_repeated_past_the_memory(aligned, saved):
     result, peak = peak_of(lambda: aligned(["b", "a"], new, memory=MINIMUM_MEMORY))
     assert peak < MINIMUM_MEMORY
     assert entries(result) == [1] * 600_000 + [0]
+
+
+def test_shuffled_ids_are_ordered_within_the_memory(aligned, saved):
+    ids = np.random.default_rng(0).permutation(60_000).tolist()
+    text = "".join(f"{base64.b64encode(b'%d' % row).decode()} {row}\n" for row in ids)
+    path = saved("ranks.tiktoken", text)
+    result, peak = peak_of(lambda: aligned(["7"], path, memory=MINIMUM_MEMORY))
+    assert peak < MINIMUM_MEMORY
+    assert result.tokens() == [str(row) for row in range(len(ids))]
+    with pytest.raises(VocabularyError, match="id 5 twice.*line 1 and line 2"):
+        aligned(["7"], saved("same.tiktoken", "YQ== 5\n" * 20_000), memory=MINIMUM_MEMORY)
 
 
 def test_a_few_long_tokens_do_not_widen_the_others(aligned, saved):

@@ -14,7 +14,7 @@ _SHOWN_BYTES = 80
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """One or more entries of a vocabulary, in the order of `data`."""
+    """One or more entries of a vocabulary, and the buffer that holds their bytes."""
 
     data: bytes
     starts: Ids
