@@ -96,8 +96,8 @@ def _compare_with_source(
             step = entry.step
             if not isinstance(step, CopyStep | RemapStep) or step.dtype.hasobject:
                 continue
-            home, own_name = plan.sources.homes[entry.sources[0]]
-            name = own_name if entry.name == entry.sources[0] else entry.name
+            home, _ = plan.sources.homes[entry.sources[0]]
+            name = plan.sources.output_name(entry.name, entry.sources[0])
             if name not in outputs[home].tensors and plan.sources.is_bookkeeping(entry.sources[0]):
                 continue
             maps = step.maps if isinstance(step, RemapStep) else {}

@@ -151,6 +151,24 @@ def test_part_of_a_sharded_matrix_cannot_be_excluded(rename):
         rename(["LSTMCell/W_0", "LSTMCell/W_1"], OLD, exclude="*W_1")
 
 
+def test_a_catch_all_leaves_the_object_graph_its_name(tmp_path):
+    source = CHECKPOINTS / "tf2_object_adam"
+    job = {"source": source, "output": tmp_path / "o", "rename": [pattern("(.*)", r"top/\1")]}
+    names = {tensor.name for tensor in warmstart.run(job | {"format": "zarr"}).tensors}
+    assert {name for name in names if not name.startswith("top/")} == {
+        "_CHECKPOINTABLE_OBJECT_GRAPH"
+    }
+
+
+def test_a_companion_with_the_same_names_is_renamed_too(tmp_path):
+    for name in ("main", "ema"):
+        save_file({"w": np.ones(2)}, tmp_path / name)
+    job = {"source": "main", "output": "main2", "rename": [pattern("(.*)w", r"\1v")]}
+    warmstart.run(job | {"companions": [{"source": "ema", "output": "ema2"}]}, roots=[tmp_path])
+    assert [list(warmstart.open_checkpoint(tmp_path / n)) for n in ("main2", "ema2")] == [["v"]] * 2
+    assert command("verify", tmp_path / "main2").status == 0
+
+
 def test_a_dry_run_shows_old_and_new_names_side_by_side(tmp_path):
     job = {"source": str(CHECKPOINTS / "old_rnn_names" / "model"), "output": "o", "rename": [OLD]}
     (tmp_path / "job.json").write_text(json.dumps(job))

@@ -162,6 +162,17 @@ def test_the_report_says_that_slots_are_dropped(convert):
     assert any("optimizer" in warning for warning in found.report.warnings)
 
 
+def test_numbered_optimizer_state_goes_if_it_can_only_be_the_networks(convert):
+    others = {"head": np.ones((12, 2), np.float32), "emb": np.ones((5, 2), np.float32)}
+    variables = [*TORCH.values(), *others.values()]
+    state = {f"optimizer.state.{n}.exp_avg": value.copy() for n, value in enumerate(variables)}
+    state |= {f"optimizer.state.{n}.step": np.array(3.0) for n in range(len(variables))}
+    found = convert(TORCH | others | state, rule(LSTM, "torch", "keras"))
+    # The head has the shape of weight_ih_l0, so neither one's state can be told apart.
+    assert {name.split(".")[2] for name in found if name in state} == {"0", "8", "9"}
+    assert any("may belong" in warning for warning in found.report.warnings)
+
+
 @pytest.mark.parametrize("output", ["out.safetensors", "out.zarr", "out.pt"])
 def test_a_remapped_input_is_converted_written_and_verified(tmp_path, output):
     from warmstart._settings import Settings

@@ -59,7 +59,7 @@ def make_plan(context: JobContext, sources: Sources) -> Plan:
     if job.rename:
         from warmstart._planner.renames import apply_renames
 
-        entries = apply_renames(entries, job.rename, bound.variable_of, excluded)
+        entries = apply_renames(entries, job.rename, bound.variable_of, sources)
     dropped: dict[str, str] = {}
     if job.rnn:
         from warmstart._planner.recurrent import convert_recurrent

@@ -1,5 +1,6 @@
 """The `rnn` key: a network's tensors give way to those of another layout, and its slots go."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from warmstart._job import RnnRule
 from warmstart._planner.entries import Entry
 from warmstart._planner.selection import listing
 from warmstart._planner.sources import Sources
-from warmstart.rnn._conversion import FLOAT_TYPES, LAYOUTS, Conversion
+from warmstart.rnn._conversion import EPSILONS, LAYOUTS, Conversion
 from warmstart.rnn._shape import RnnShape
 
 MAX_LAYERS = 100
@@ -107,11 +108,11 @@ def _dtype(inputs: Sequence[Entry]) -> np.dtype[Any]:
     first = inputs[0]
     for entry in inputs:
         dtype = entry.step.dtype
-        if dtype.name not in FLOAT_TYPES or dtype != first.step.dtype:
+        if dtype.name not in EPSILONS or dtype != first.step.dtype:
             beside = "" if entry is first else f", and {first.name!r} is {first.step.dtype}"
             raise UnsupportedError(
                 f"Tensor {entry.name!r} is {dtype}{beside}. Save the network with all its tensors "
-                f"in one of {', '.join(FLOAT_TYPES)}."
+                f"in one of {', '.join(EPSILONS)}."
             )
     return first.step.dtype
 
@@ -133,8 +134,8 @@ def _drop_slots(
     slots |= {name for name in unlinked if tensors[name].shape in shapes - shared}
     # A torch parameter's step count is of no use without its moments.
     states = {name.rpartition(".")[0] for name in slots}
-    numbered = {state for state in states if state.rpartition(".")[2].isdigit()}
-    slots |= {name for name in unlinked if name.rpartition(".")[0] in numbered}
+    numbered = {state for state in states if re.search(r"(^|[.:])state\.[0-9]+$", state)}
+    slots |= {name for name in tensors if name.rpartition(".")[0] in numbered}
 
     kept = [entry for entry in result.entries if entry.sources[0] not in slots]
     dropped = [name for e in result.entries if e.sources[0] in slots for name in e.sources]

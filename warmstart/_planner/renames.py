@@ -1,6 +1,6 @@
 """The `rename` key. Rules see source names, and the first that matches a tensor decides."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from warmstart._errors import RenameError, ShapeError
 from warmstart._job import RenameRule
 from warmstart._planner.entries import Entry
 from warmstart._planner.selection import listing
+from warmstart._planner.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,23 @@ def apply_renames(
     entries: Sequence[Entry],
     rules: Sequence[RenameRule],
     variable_of: Mapping[str, str],
-    excluded: Collection[str],
+    sources: Sources,
 ) -> list[Entry]:
     """Give entries their new names, and join the shards that a preset finds."""
     compiled = [_compile(rule) for rule in rules]
-    matches = {e.name: match for e in entries if (match := _first_match(compiled, e.name))}
+    # A format finds its own records by name, so not even `.*` renames those.
+    names = [entry.name for entry in entries if not sources.is_bookkeeping(entry.name)]
+    matches = {name: match for name in names if (match := _first_match(compiled, name))}
     used = {index for index, _ in matches.values()}
     for index, rule in enumerate(compiled):
         if index not in used:
-            raise _unused(rule, entries, [new.name for _, new in matches.values()])
+            raise _unused(rule, names, [new.name for _, new in matches.values()])
 
     groups: dict[str, list[tuple[int | None, Entry]]] = {}
     for entry in entries:
         new = _new_name(entry.name, compiled, matches, variable_of)
         groups.setdefault(new.name, []).append((new.shard, entry))
-    for name in excluded:
+    for name in sorted(sources.tensors.keys() - {entry.name for entry in entries}):
         match = _first_match(compiled, name)
         if match and match[1].shard is not None and match[1].name in groups:
             raise _missing_shard(match[1].name, match[1].shard, f"since {name!r} is left out")
@@ -79,8 +82,7 @@ def _new_name(
     return own
 
 
-def _unused(rule: _Rule, entries: Sequence[Entry], new_names: Sequence[str]) -> RenameError:
-    names = [entry.name for entry in entries]
+def _unused(rule: _Rule, names: Sequence[str], new_names: Sequence[str]) -> RenameError:
     if any(map(rule.apply, names)):
         cause = "An earlier rule takes each one that it would match. Put it first, or remove it."
     elif any(map(rule.apply, new_names)):

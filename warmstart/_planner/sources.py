@@ -32,6 +32,10 @@ class Sources:
         index, own_name = self.homes[name]
         return own_name in self.checkpoints[index].bookkeeping
 
+    def output_name(self, name: str, source: str) -> str:
+        """`name` as the output of `source`'s checkpoint spells it: without a `FILE:` part."""
+        return name.removeprefix(source.removesuffix(self.homes[source][1]))
+
     def _add(self, checkpoint: Checkpoint) -> None:
         names = {
             own: f"{name_of(checkpoint.url)}:{own}" if own in self.tensors else own

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from warmstart._errors import UnsupportedError, VerificationError
@@ -21,7 +20,8 @@ LAYOUTS: dict[str, type[Arrangement]] = {
     "keras": Keras,
     "tf_cell": TfCell,
 }
-FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
+"""The dtypes that can be converted, each with its spacing at 1."""
 
 _PROBES = 8
 _FLOAT64_NOISE = 1e-9
@@ -79,7 +79,7 @@ class Conversion:
         # Matrices keep their bits. Only a summed, halved or shifted bias is rounded.
         rounded = self.target.read(outputs, unit)
         stored = _largest(*rounded.input_biases, *rounded.recurrent_biases)
-        rounding = float(ml_dtypes.finfo(self.dtype).eps) * (1 + largest_bias)
+        rounding = EPSILONS[self.dtype.name] * (1 + largest_bias)
         allowed = _FLOAT64_NOISE + 2 * rounding * (1 + largest_bias * (shape.rnn_mode == "gru"))
         difference = float(np.abs(after - before).max())
         if not (difference <= allowed and math.isfinite(stored)):
