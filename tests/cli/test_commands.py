@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 from tests.cli.running import finish, start, warmstart
 
 VOCABULARIES = ("--old-vocab", "old.txt", "--new-vocab", "new.txt")
+SAVED_MODELS = Path(__file__).parents[1] / "conformance" / "saved_models"
 REMAPPED = [[4, 5], [3, 4], [0, 1]]
 
 
@@ -103,6 +106,37 @@ def test_inspect_lists_tensors(folder):
     assert (facts["format"], len(facts["tensors"])) == ("safetensors", 201)
     assert facts["tensors"]["emb"] == {"dtype": "float32", "shape": [4, 2]}
     assert "bindings" not in facts
+
+
+@pytest.mark.parametrize("model", sorted(SAVED_MODELS.iterdir()), ids=lambda path: path.name)
+def test_inspect_traces_a_saved_model_and_prints_a_job_that_runs(folder, model):
+    expected = json.loads((model / "expected.json").read_text())
+    facts = warmstart("inspect", model, "--json").json
+    assert (facts["bindings"], facts["unbound"]) == (expected["bindings"], expected["unbound"])
+    shown = warmstart("inspect", model).out
+    (folder / "job.yaml").write_text(shown[shown.index("# A job") :])
+    for vocabulary in facts["job"]["vocabularies"].values():
+        shutil.copy(vocabulary["old"]["path"], vocabulary["new"])
+    tensors = warmstart("run", "job.yaml", "--json").json["tensors"]
+    assert {t["name"] for t in tensors if t["action"] == "remapped"} == set(facts["bindings"])
+
+
+def test_transplant_adds_tokens(folder):
+    from tokenizers import Tokenizer, models
+
+    (folder / "model").mkdir()
+    Tokenizer(models.BPE({"a": 0, "b": 1, "ab": 2, "c": 3}, [("a", "b")])).save(
+        "model/tokenizer.json"
+    )
+    (folder / "model/config.json").write_text('{"model_type": "novel", "vocab_size": 4}')
+    save_file({"table": np.load("in.npy")}, "model/model.safetensors")
+    (folder / "add.txt").write_text("cab\n")
+    result = warmstart(
+        *("transplant", "model", "out", "--add-tokens", "add.txt", "--tensor", "table"),
+        *("--init", "pieces", "--json"),
+    )
+    assert result.json["vocabularies"]["tokenizer"]["num_missing"] == 1
+    assert load_file("out/model.safetensors")["table"][3:].tolist() == [[6, 7], [5, 6]]
 
 
 def test_a_batch_goes_on_and_its_paths_start_at_its_folder(folder):

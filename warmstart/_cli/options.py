@@ -1,11 +1,14 @@
 """Flags that several commands share, and values that are more than a word."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from warmstart._errors import WarmstartError
+
+Option = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 class Keys(click.ParamType):  # type: ignore[type-arg,unused-ignore]
@@ -24,15 +27,15 @@ class Keys(click.ParamType):  # type: ignore[type-arg,unused-ignore]
             self.fail(str(error), param, ctx)
 
 
-def vocabulary(flag: str, help: str, *, required: bool = False) -> Any:
+def vocabulary(flag: str, help: str, *, required: bool = False) -> Option:
     return click.option(flag, type=Keys(), metavar="FILE", required=required, help=help)
 
 
-def init(help: str) -> Any:
+def init(help: str) -> Option:
     return click.option("--init", type=Keys(), metavar="KIND", help=help)
 
 
-def tensor(help: str) -> Any:
+def tensor(help: str) -> Option:
     return click.option("--tensor", "tensors", multiple=True, metavar="NAME", help=help)
 
 

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
-from warmstart._cli.text import Line, Styled, counted, shape_text, table
+from warmstart._cli.text import Line, Piece, Styled, counted, shape_text, table
 from warmstart._report import Report, TensorReport, VocabularyReport
 from warmstart._sizes import format_size
 
@@ -79,15 +80,15 @@ def _rows(label: Styled, tensors: Sequence[TensorReport]) -> Iterator[Line]:
     rows: list[Line] = []
     notes: dict[int, str] = {}
     for sources, results in made_from.items():
-        for index in range(max(len(sources), len(results))):
-            old = sources[index] if index < len(sources) else ""
-            if index >= len(results):
-                rows.append(["", old, "", "", ""])
-                continue
-            tensor = results[index]
-            new = "" if sources == (tensor.name,) else f"-> {tensor.name}"
-            first = "" if index else label
-            rows.append([first, old, new, _shapes(tensor), Styled(tensor.dtype, dim=True)])
+        # Several results share all their sources, so no two of them may look like a pair.
+        gap = len(sources) - 1 if len(results) > 1 else 0
+        for index, (old, result) in enumerate(zip_longest(sources, [*[None] * gap, *results])):
+            cells: list[Piece] = ["" if index else label, old or "", "", "", ""]
+            if result is not None:
+                arrow = "->" if index == gap else "  "
+                new = "" if sources == (result.name,) else f"{arrow} {result.name}"
+                cells[2:] = new, _shapes(result), Styled(result.dtype, dim=True)
+            rows.append(cells)
         if told := dict.fromkeys(tensor.note for tensor in results if tensor.note):
             notes[len(rows) - 1] = " ".join(told)
     for index, line in enumerate(table(rows)):
