@@ -2,8 +2,6 @@
 
 LONG = 100_000
 """Rows of a slow job that outlasts any test, so it must be cancelled or shrunk."""
-BRIEF = 3000
-"""Rows of a slow job that a test can both catch running and wait for."""
 
 
 def assert_problem(response, status, code, *phrases):

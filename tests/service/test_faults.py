@@ -4,12 +4,13 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
 
-from tests.service.checks import BRIEF, LONG, assert_problem
-from tests.support.postgres import Postgres
+from tests.service.checks import LONG, assert_problem
+from tests.service.faults import hold_before_publishing, open_to_faults
 from tests.support.service import Server, Table, Worker, until
 from warmstart._errors import CancelledError, CrashedError
 
@@ -136,37 +137,27 @@ def test_jobs_outlive_their_workers_and_their_server(new_database, tmp_path):
 
 
 def test_a_worker_paused_past_its_lease_publishes_nothing(new_database, tmp_path):
-    table, database = Table(tmp_path, BRIEF), new_database()
+    table, database = Table(tmp_path / "table"), new_database()
+    output = table.folder / "new.npy"
     with (
-        Worker(tmp_path, database, "--lease=2", "--max-attempts=20") as paused,
+        Worker(tmp_path, database, "--lease=3", env=open_to_faults(tmp_path)) as paused,
         Server(tmp_path, database, "--workers=0") as server,
     ):
-        job = server.client.submit(table.slow_job(overwrite=True))
-        server.wait_until_moving(job.id)
+        submit = partial(server.client.submit, table.job(overwrite=True))
+        job, process = hold_before_publishing(tmp_path, paused, submit)
         pause_between_statements(paused.process, server, job.id)
-        # Its job's process runs on, up to the point where it must ask.
+        process.resume()
         assert server.wait_for(job.id, "queued").status == "queued"
-        until(lambda: is_complete(tmp_path, table), "the job's process to stage its output")
-        assert not (tmp_path / "new.npy").exists()
+        assert not output.exists()
 
-        table.rewrite()
         with Worker(tmp_path, database, "--lease=60"):
             job.wait()
-        published, ended = (tmp_path / "new.npy").stat(), job.get()
+        published, ended = output.stat(), job.get()
         paused.process.resume()
         until(lambda: "lost its lease" in paused.log)
         assert job.get() == ended
-    now = (tmp_path / "new.npy").stat()
-    assert (now.st_ino, now.st_mtime_ns) == (published.st_ino, published.st_mtime_ns)
+    assert (output.stat().st_ino, output.stat().st_ctime) == (published.st_ino, published.st_ctime)
     assert table.written() == PUBLISHED
-
-
-def is_complete(folder, table):
-    """Whether a staged output holds all of its rows."""
-    return any(
-        path.read_bytes().endswith(table.expected.tobytes())
-        for path in folder.glob(".*/**/new.npy")
-    )
 
 
 def pause_between_statements(process, server, job_id):
@@ -182,19 +173,21 @@ def pause_between_statements(process, server, job_id):
         process.resume()
 
 
-def test_the_service_sits_out_a_restart_of_postgresql(tmp_path):
-    table = Table(tmp_path, BRIEF)
-    with (
-        Postgres() as postgres,
-        Server(tmp_path, postgres.new_database(), "--workers=1", "--lease=60") as server,
-    ):
-        job = server.client.submit(table.slow_job())
-        process = freeze_job(server, job.id)
+def test_the_service_sits_out_a_restart_of_postgresql(postgres, tmp_path):
+    table, options = Table(tmp_path / "table"), ["--workers=1", "--lease=60"]
+    with Server(
+        tmp_path, postgres.new_database(), *options, env=open_to_faults(tmp_path)
+    ) as server:
+        submit = partial(server.client.submit, table.job())
+        job, process = hold_before_publishing(tmp_path, server, submit)
         postgres.stop()
-        process.resume()
-        assert_problem(server.http.get("/healthz"), 503, "service_error", "database")
-        until(lambda: "could not renew" in server.log)
-        assert not (tmp_path / "new.npy").exists()
-        postgres.start()
+        try:
+            process.resume()
+            assert_problem(server.http.get("/healthz"), 503, "service_error", "database")
+            until(lambda: server.log.count("could not renew") > 2)
+            assert not (table.folder / "new.npy").exists()
+        finally:
+            postgres.start()
         job.wait()
+        assert job.get().attempts == 1
     assert table.is_remapped()

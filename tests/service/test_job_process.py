@@ -2,31 +2,16 @@
 
 import pytest
 
+from tests.service.faults import open_to_faults, plant
 from tests.support.service import Server
 from warmstart._errors import CrashedError, OutOfMemoryError
-
-# The next job process takes the file `fault`, and runs it.
-SITECUSTOMIZE = """
-import os, signal, sys, time
-
-def plant():
-    path = os.path.join(os.path.dirname(__file__), "fault")
-    if os.path.exists(path):
-        code = open(path).read()
-        os.remove(path)
-        exec(code, globals(), {"process": sys.modules["__main__"]})
-
-os.register_at_fork(after_in_child=plant)
-"""
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
     options = ["--workers=1", "--max-attempts=1", "--stall-timeout=5", "--lease=60"]
-    env = {"PYTHONPATH": str(folder)}
-    with Server(folder, folder / "jobs.db", *options, env=env) as server:
+    with Server(folder, folder / "jobs.db", *options, env=open_to_faults(folder)) as server:
         yield server
 
 
@@ -43,7 +28,7 @@ def server(tmp_path_factory):
     ids=["signal", "exit", "stall", "exception", "allocation", "overrun"],
 )
 def test_a_job_fails_with_its_cause_and_takes_nothing_down(server, table, fault, error, cause):
-    (server.root / "fault").write_text(fault)
+    plant(server.root, fault)
     with pytest.raises(error, match=cause):
         server.client.submit(table.job(max_memory="1MiB")).wait()
     assert table.written() == []
@@ -51,7 +36,7 @@ def test_a_job_fails_with_its_cause_and_takes_nothing_down(server, table, fault,
 
 
 def test_a_crash_between_publishing_and_recording_publishes_once(server, table):
-    (server.root / "fault").write_text("process.stamp_of = lambda *_: os._exit(1)")
+    plant(server.root, "process.stamp_of = lambda *_: os._exit(1)")
     job = server.client.submit(table.job(overwrite=True))
     assert job.wait().reused
     assert job.get().attempts == 2
@@ -60,7 +45,7 @@ def test_a_crash_between_publishing_and_recording_publishes_once(server, table):
 
 def test_a_job_process_carries_no_web_or_database_code(server, table):
     listing = table.folder / "modules"
-    (server.root / "fault").write_text(f"open({str(listing)!r}, 'w').write(' '.join(sys.modules))")
+    plant(server.root, f"open({str(listing)!r}, 'w').write(' '.join(sys.modules))")
     server.client.submit(table.job()).wait()
     modules = set(listing.read_text().split())
     assert "numpy" in modules

@@ -5,6 +5,7 @@ A fork starts in milliseconds, where importing the library takes most of a secon
 
 import ctypes
 import gc
+import importlib
 import json
 import os
 import signal
@@ -18,7 +19,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from warmstart._checkpoints.registry import format_named
+from warmstart._checkpoints.registry import FORMATS, format_named
 from warmstart._errors import CancelledError, CrashedError, OutOfMemoryError, WarmstartError
 from warmstart._job import parse_job
 from warmstart._run import clear_attempt, run_job
@@ -105,8 +106,9 @@ def _die_with(parent: int) -> None:
 def launch_jobs(descriptor: int, worker: int) -> None:
     """For each socket that the worker sends: fork, then tell it the pid and the exit code."""
     _die_with(worker)
-    for name in ("npy", "safetensors"):
+    for name in FORMATS:
         format_named(name)
+    importlib.import_module("numpy.random")
     gc.freeze()  # A collection in a job process would otherwise copy every page.
     launcher = os.getpid()
     with socket.socket(fileno=descriptor) as control, suppress(ConnectionError):
