@@ -41,13 +41,17 @@ def test_added_tokens_leave_old_logits_on_old_text_alone(tiny, out, name):
 
     (old, old_tokenizer), (new, new_tokenizer) = load(tiny(name)), load(out)
     count = len(old_tokenizer)
-    assert (report.num_old, report.num_missing, len(new_tokenizer)) == (count, 3, count + 3)
+    assert report.num_new == len(new_tokenizer) == count + 3
+    # This BART has no row for <mask>, its last token.
+    assert report.num_present == report.num_old == count - (name == BART)
     assert new.config.vocab_size == report.num_rows == max(old.config.vocab_size, count + 3)
     for id_, word in enumerate(NEW_WORDS, count):
         assert new_tokenizer.encode(word, add_special_tokens=False) == [id_]
     assert new_tokenizer(TEXT) == old_tokenizer(TEXT)
     before, after = outputs_on(TEXT, old, old_tokenizer), outputs_on(TEXT, new, new_tokenizer)
-    torch.testing.assert_close(after.logits[..., :count], before.logits[..., :count])
+    torch.testing.assert_close(
+        after.logits[..., : report.num_old], before.logits[..., : report.num_old]
+    )
     assert after.logits.isfinite().all()
 
 

@@ -136,6 +136,33 @@ def test_a_tensor_of_unknown_meaning_must_be_settled_in_the_job(tmp_path, out):
     assert found["gate.weight"].shape == (TOY_ROWS, 4) and len(found[EMBEDDING]) == TOY_ROWS + 1
 
 
+def test_a_layers_name_excuses_a_tensor_only_if_the_config_explains_its_size(tmp_path, out):
+    source = write_toy(tmp_path / "odd", {"layers.0.mlp.up.weight": floats(TOY_ROWS, 4)})
+
+    assert refusal(source, out)[0] == "ambiguous_tensor"
+    edit_json(source / "config.json", intermediate_size=TOY_ROWS)
+    transplant(source, out, add=["hag"])
+    assert len(tensors_of(out)["layers.0.mlp.up.weight"]) == TOY_ROWS
+
+
+def test_a_size_that_was_left_to_the_default_is_written_out(toy, out):
+    write_json(toy / "config.json", {"text_config": {}})
+
+    transplant(toy, out, add=["hag"])
+
+    assert read_json(out / "config.json") == {"text_config": {"vocab_size": TOY_ROWS + 1}}
+
+
+def test_a_lost_token_with_a_task_is_reported(toy, other_tokenizer, out):
+    edit_json(toy / "config.json", eos_token_id=[0, 12], forced_bos_token_id=13)
+
+    report = transplant(toy, out, new=other_tokenizer)
+
+    config = read_json(out / "config.json")
+    assert (config["eos_token_id"], config["forced_bos_token_id"]) == ([1], None)
+    assert "`eos_token_id` in config.json named the token 'Ġab' (id 12)" in report.warnings[0]
+
+
 def test_an_embedding_is_never_picked_by_its_shape(tmp_path, out):
     source = write_toy(tmp_path / "odd", {EMBEDDING: None, "lookup": floats(TOY_ROWS, 4)})
 

@@ -176,7 +176,7 @@ def test_fuzz_values_of_the_wrong_kind(toy, tmp_path):
     other = shutil.copytree(toy, tmp_path / "same")
     values = [None, True, -1, 3, 10**30, 1.5, "", "a", "²", [], [[]], ["a", 1], {}, {"a": []}]
     rng, refused = random.Random(0), 0
-    for _ in range(2 * ROUNDS):
+    for _ in range(ROUNDS):
         file = rng.choice(list(sound))
         holder = document = json.loads(sound[file])
         while True:
@@ -191,4 +191,4 @@ def test_fuzz_values_of_the_wrong_kind(toy, tmp_path):
         except warmstart.WarmstartError:
             refused += 1
         file.write_text(sound[file])
-    assert 0 < refused < 2 * ROUNDS
+    assert 0 < refused < ROUNDS

@@ -154,7 +154,7 @@ class _TiledFill:
             raise _not_finite(self._name)
         dtype = self._rows.tensor.dtype
         if dtype.itemsize < values.itemsize:
-            largest = float(ml_dtypes.finfo(dtype).max)
+            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
             np.clip(values, -largest, largest, out=values)
         return values.astype(dtype, copy=False).reshape(len(values), *self._rows.row_shape)
 

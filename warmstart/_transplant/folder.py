@@ -147,7 +147,6 @@ class _Repository:
         self.files: Sequence[str]
         try:
             found = huggingface_hub.model_info(name)
-            self._revision = found.sha
             self.files = [sibling.rfilename for sibling in found.siblings or ()]
         except Exception as error:  # The client passes on the errors of its HTTP library.
             self._use_cached_copy(error)
@@ -159,7 +158,9 @@ class _Repository:
         ]
         if not marks:
             raise ModelError(f"{name} has no config.json and no tokenizer. Check the name.")
+        # The first file settles the revision, and records it in the cache for use offline.
         self.folder = os.path.dirname(self.fetch(marks[0]))
+        self._revision = os.path.basename(self.folder)
 
     def fetch(self, file: str) -> str:
         if file not in self._fetched:

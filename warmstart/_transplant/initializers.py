@@ -1,6 +1,6 @@
 """Choose the fill of each table, and gather what it must know about the tokens."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from warmstart._transplant.donor import Donor
 from warmstart._transplant.fills import TokenInitializer
 from warmstart._transplant.pieces import Cutter, Pieces
 from warmstart._transplant.recipe import EXTENSION, SWAP, Lessons, studied_among
+from warmstart._transplant.rows import TILE
 from warmstart._transplant.tables import Table
 from warmstart._transplant.tokenizer import Tokenizer
 
@@ -28,17 +29,24 @@ def token_initializers(
     is_extension: bool,
     donor: Donor | None,
     warnings: list[str],
+    advance: Callable[[], None],
 ) -> dict[str, TokenInitializer]:
     """`token_rows` are the old rows with a token; `old_ids` has an entry for each new token."""
     cutter = Cutter(old)
     missing = np.flatnonzero(old_ids == MISSING).tolist()
     has_row = int(token_rows[-1]) + 1
-    spelled = (() if i in new.specials else cutter.pieces(new.bytes_of(i)) for i in missing)
-    pieces = Pieces.of([[id_ for id_ in ids if id_ < has_row] for ids in spelled])
+
+    def spell(new_id: int) -> list[int]:
+        if new_id % TILE == 0:
+            advance()
+        ids = () if new_id in new.specials else cutter.pieces(new.bytes_of(new_id))
+        return [id_ for id_ in ids if id_ < has_row]
+
+    pieces = Pieces.of(map(spell, missing))
     studied = studied_among(token_rows, len(missing), width)
     wholes = studied.tolist() if missing and kind == "fitted" else []
-    halves = np.array([(*cut, i) for i in wholes if (cut := cutter.halves(i))], np.int64)
-    halves = halves.reshape(-1, 3)
+    cuts = ((*cut, id_) for id_ in wholes if (cut := cutter.halves(id_)))
+    halves = np.fromiter(cuts, np.dtype((np.int64, 3)))
     lessons = Lessons(token_rows, studied, halves[(halves < has_row).all(axis=1)])
     blend = None if kind == "pieces" else EXTENSION if is_extension else SWAP
     donor_rows = None

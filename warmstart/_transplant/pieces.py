@@ -1,7 +1,8 @@
 """Say a token in old tokens: the pieces of a new one, and the two halves of an old one."""
 
 import math
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,9 +26,12 @@ class Pieces:
     """Token `i` has `ids[bounds[i] : bounds[i + 1]]`."""
 
     @classmethod
-    def of(cls, lists: Sequence[Sequence[int]]) -> "Pieces":
-        ids = np.array([id_ for pieces in lists for id_ in pieces], np.int64)
-        return cls(ids, np.cumsum([0, *map(len, lists)], dtype=np.int64))
+    def of(cls, lists: Iterable[Iterable[int]]) -> "Pieces":
+        ids, bounds = array("q"), array("q", [0])
+        for pieces in lists:
+            ids.extend(pieces)
+            bounds.append(len(ids))
+        return cls(np.array(ids, np.int64), np.array(bounds, np.int64))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

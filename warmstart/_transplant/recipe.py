@@ -62,7 +62,8 @@ def studied_among(tokens: Ids, missing: int, width: int) -> Ids:
     if len(tokens) <= wanted:
         return tokens
     starts = np.linspace(0, len(tokens) - _STUDIED_RUN, wanted // _STUDIED_RUN, dtype=np.int64)
-    return tokens[(starts[:, None] + np.arange(_STUDIED_RUN)).ravel()]
+    places: Ids = starts[:, None] + np.arange(_STUDIED_RUN)
+    return tokens[places.ravel()]
 
 
 @dataclass(frozen=True)

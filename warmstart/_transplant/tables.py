@@ -72,12 +72,13 @@ def find_tables(
     num_rows = _count_rows(label, tensors, config, named, open_)
     found = {name: Table(_use(name, tensors[name]), axis) for name, axis in named.items()}
     unrelated, candidates = set(), []
+    is_clash = _is_another_size(config, num_rows)
     for name, tensor in open_.items():
         if table := _recognise(name, tensor, num_rows):
             found[name] = table
         elif any(pattern.fullmatch(name) for pattern in _SURE.values()):
             candidates.append(name)
-        elif num_rows in tensor.shape and _UNRELATED.search(name):
+        elif num_rows in tensor.shape and is_clash and _UNRELATED.search(name):
             unrelated.add(name)
         elif num_rows in tensor.shape:
             candidates.append(name)
@@ -118,8 +119,22 @@ def mark_duplicates(tensors: Mapping[str, Tensor], names: Collection[str]) -> No
         if twin is None:
             distinct.append(name)
     for tensor in tensors.values():
-        if tensor.alias_of in tensors:
+        if tensor.alias_of and tensor.alias_of in tensors:
             tensor.alias_of = tensors[tensor.alias_of].alias_of or tensor.alias_of
+
+
+def _is_another_size(config: Document, size: int) -> bool:
+    """Whether a width or a count of positions that the config implies can also be `size`."""
+    holders = [config, *(value for value in config.values() if isinstance(value, dict))]
+    stated = {
+        value
+        for holder in holders
+        for key, value in holder.items()
+        if type(value) is int and value > 1 and "vocab" not in key and "token_id" not in key
+    }
+    # Layers are a few widths or several heads wide, and BART keeps two spare positions.
+    factors = stated.union(range(1, 9))
+    return size - 2 in stated or any(size % v == 0 and size // v in factors for v in stated)
 
 
 def _equal(first: Tensor, second: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Bring config.json and generation_config.json into line with the new ids and size."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -135,21 +136,24 @@ class Renumbering:
         return value
 
     def _role(self, role: str, value: Any, place: str) -> Any:
-        new = self.change.tokenizer
-        ids = []
+        """An id follows the role if it was the role's token, and otherwise its own token."""
+        new, heir = self.change.tokenizer, self.change.tokenizer.id_of_role(role)
+        ids, lost = {}, []
         for old_id in ids_in(value):
-            # The field follows the role if it named the role's token, and else its own token.
-            held_role = old_id == self.old.id_of_role(role) and role in new.roles
-            new_id = new.roles[role] if held_role else self.new_id(old_id)
-            if new_id is None and not (isinstance(value, list) and len(value) > 1):
-                new_id = new.id_of_role(role)
-            if new_id is None:
-                self.warnings.append(f"{place} loses {self._show(old_id)}: it has no successor.")
-            elif new_id not in ids:
-                ids.append(new_id)
-        if not ids and (heir := new.id_of_role(role)) is not None:
-            ids.append(heir)
-        return (ids if isinstance(value, list) else ids[0]) if ids else None
+            held_role = old_id == self.old.id_of_role(role)
+            new_id = new.roles[role] if held_role and role in new.roles else self.new_id(old_id)
+            if (new_id := heir if new_id is None and held_role else new_id) is None:
+                lost.append(old_id)
+            else:
+                ids[new_id] = None
+        kept = list(ids) or ([] if heir is None else [heir])
+        result = (kept if isinstance(value, list) else kept[0]) if kept else None
+        if lost:
+            self.warnings.append(
+                f"{place} named {self._show(lost[0])}, which the new tokenizer lacks. It is now "
+                f"{json.dumps(result)}."
+            )
+        return result
 
     def _entry(self, entry: Any, side: int | None) -> Any:
         """An entry of a list with its ids moved, or None if one of its tokens is gone."""

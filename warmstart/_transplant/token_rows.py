@@ -61,7 +61,7 @@ class TokenRows:
     def missing_rows_in(self, source: VocabularySource) -> tuple[Ids, int]:
         listed = [token_text(token) for token in read_tokens(source, self.storage)]
         missing = np.flatnonzero(self.row_map.old_ids(0, self.row_map.num_new) == MISSING)
-        return _rows_in(listed, (self.new_tokens[id_] for id_ in missing)), len(listed)
+        return _rows_in(listed, (self.new_tokens[i] for i in missing.tolist())), len(listed)
 
 
 def _rows_in(names: Names, tokens: Iterable[str | bytes | None]) -> Ids:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any
 
-from warmstart._transplant.folder import Document, Folder, document_bytes
+from warmstart._storage.reading import read_pieces
+from warmstart._transplant.folder import MAX_FILE_BYTES, Document, Folder, document_bytes
 from warmstart._transplant.older_files import build_document
 from warmstart._transplant.spelling import steps
 from warmstart._transplant.tokenizer import (
@@ -29,9 +30,14 @@ def has_tokenizer(folder: Folder) -> bool:
 
 def reading_memory(folder: Folder, name: str = MAIN_FILE) -> int:
     """About what a tokenizer takes once it is read, aligned and cut into pieces."""
-    for file_name, factor in ((name, 16), ("vocab.json", 32), ("vocab.txt", 48)):
+    for file_name, mark, each in (
+        (name, b",", 240),
+        ("vocab.json", b",", 480),
+        ("vocab.txt", b"\n", 400),
+    ):
         if file := folder.find(file_name):
-            return factor * file.size
+            pieces = read_pieces(folder.storage, file, 0, min(file.size, MAX_FILE_BYTES))
+            return 2 * file.size + each * sum(piece.count(mark) for piece in pieces)
     return 0
 
 

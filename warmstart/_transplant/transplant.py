@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,16 +58,14 @@ def prepare(model: Model, tables: Tables, monitor: Monitor) -> Transplant:
     change = _change(model, old, configs, num_rows, warnings)
     monitor.advance("align", 2, 3)
     is_extension = keeps_every_token(old, change)
-    new, old_ids = change.tokenizer, _row_map(change, holds_token)
+    new, old_ids = change.tokenizer, _row_map(old, change, holds_token)
     renumbering = Renumbering(old, change, num_rows, len(old_ids), warnings)
     for name, config in configs.items():
         renumbering.rewrite(config, name)
     if "tokenizer_class" in configs[_CONFIG]:
         configs[_CONFIG]["tokenizer_class"] = new.config["tokenizer_class"]
-    if len(old_ids) != num_rows and not stated_sizes(model.config):
-        warnings.append(
-            f"{_CONFIG} has no `vocab_size`. Check that it states the new size, {len(old_ids):,}."
-        )
+    if len(old_ids) != num_rows:
+        _state_size(configs[_CONFIG], len(old_ids), warnings)
     positions = _positions(model, configs[_CONFIG])
     initializers: Mapping[str, Initializer] = {}
     kind = model.request.init or "fitted"
@@ -84,8 +83,11 @@ def prepare(model: Model, tables: Tables, monitor: Monitor) -> Transplant:
             is_extension=is_extension,
             donor=model.donor,
             warnings=warnings,
+            advance=partial(monitor.advance, "align", 2, 3),
         )
-    rows = TokenRows.of(folder.storage, old_ids, holds_token, old.tokens, new.tokens)
+    rows = TokenRows.of(
+        folder.storage, old_ids, holds_token, old.tokens, new.tokens[: len(old_ids)]
+    )
     report = rows.report
     report.matches = change.count_matches((change.old_ids >= 0) & (change.old_ids < num_rows))
     monitor.advance("align", 3, 3)
@@ -132,9 +134,12 @@ def _change(
     return retain_tokens(old, _listed_tokens(model), [id_ for _, id_ in required], warnings)
 
 
-def _row_map(change: Change, holds_token: NDArray[np.bool_]) -> Ids:
+def _row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_]) -> Ids:
     """Spare rows stay only while every token keeps its id: they take a share of the softmax."""
     num_rows = len(holds_token)
+    if change.tokenizer.tokens == old.tokens and (change.old_ids[:num_rows] >= 0).all():
+        # Not even a token that had no row gets one: the model's own tokenizer changes nothing.
+        change = replace(change, old_ids=change.old_ids[:num_rows])
     old_ids = np.where(change.old_ids < num_rows, change.old_ids, MISSING)
     token_rows = np.flatnonzero(holds_token)
     if token_rows[-1] >= len(old_ids) or (old_ids[token_rows] != token_rows).any():
@@ -143,6 +148,18 @@ def _row_map(change: Change, holds_token: NDArray[np.bool_]) -> Ids:
     gaps = [id_ for id_, token in enumerate(change.tokenizer.tokens[:num_rows]) if token is None]
     old_ids[gaps] = gaps
     return old_ids
+
+
+def _state_size(config: Document, size: int, warnings: list[str]) -> None:
+    """A config may leave out a size that is its class's default, and the new one is not."""
+    if isinstance(config.get("text_config"), dict):
+        config["text_config"].setdefault("vocab_size", size)
+    elif not stated_sizes(config):
+        config["vocab_size"] = size
+        warnings.append(
+            f"{_CONFIG} had no `vocab_size`, which is now {size:,}. Check that the model does not "
+            "take its size from another field."
+        )
 
 
 def _listed_tokens(model: Model) -> list[str]:

@@ -34,7 +34,7 @@ def retain_tokens(
     old_ids = sorted(id_ for id_ in kept if id_ < len(old) and old.tokens[id_] is not None)
     new_id = {old_id: id_ for id_, old_id in enumerate(old_ids)}
     vocabulary = {t: new_id[i] for t, i in old.vocabulary.items() if i in new_id}
-    document = copy.deepcopy(old.document | {"model": None})
+    document: Document = copy.deepcopy(old.document | {"model": None})
     document["model"] = _trimmed_model(old, old_ids, vocabulary)
     document["added_tokens"] = [
         entry | {"id": new_id[entry["id"]]}
