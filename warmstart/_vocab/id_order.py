@@ -112,4 +112,3 @@ def _refuse_repeated_ids(listing: Listing, merged: Batch) -> None:
             f"gives the id {ids[index]} twice, to {quoted(*pair.tokens())} ({listing.unit} "
             f"{pair.numbers[0]} and {listing.unit} {pair.numbers[1]}). Give each token its own id."
         )
-    return merged
