@@ -247,3 +247,23 @@ def test_another_format_drops_the_object_graph_and_says_so(tmp_path):
     report = warmstart.run({"source": prefix_of("tf2_object_adam"), "output": output})
     assert GRAPH not in read_all(output)
     assert "object graph" in " ".join(report.warnings)
+
+
+def test_a_compiled_keras_model_resumes_from_a_tensorflow_checkpoint(tf, keras, tmp_path):
+    def build(vocabulary):
+        table = keras.layers.Embedding(len(vocabulary), 3, name="table")
+        model = keras.Sequential([keras.Input((), dtype="int32"), table, keras.layers.Dense(1)])
+        model.compile("adam", "mse", run_eagerly=True)
+        model.optimizer.build(model.trainable_variables)
+        return model, np.array(ids(KEPT, vocabulary))
+
+    (old, old_ids), (new, new_ids), targets = build(OLD), build(NEW), np.arange(4.0)
+    old.train_on_batch(old_ids, targets)
+    source = tf.train.Checkpoint(model=old).write(str(tmp_path / "in"))
+    checkpoint = opened(source)
+    tables = {name for name, t in checkpoint.tensors.items() if t.shape == (len(OLD), 3)}
+    (name,) = tables - checkpoint.slots.keys()
+    remap(source, tmp_path / "out", name)
+    tf.train.Checkpoint(model=new).read(str(tmp_path / "out")).assert_consumed()
+    old.train_on_batch(old_ids, targets), new.train_on_batch(new_ids, targets)
+    np.testing.assert_array_equal(new(new_ids), old(old_ids))

@@ -177,6 +177,17 @@ def test_an_exported_keras_lookup_gives_its_reserved_rows(keras, tmp_path):
     np.testing.assert_array_equal(remapped, model.get_weights()[0][[0, 1, 2, 6, 3]])
 
 
+def test_a_tensorflow_1_graph_leaves_everything_unbound(tf, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        ids = v1.placeholder(tf.int64, [None])
+        vectors = tf.gather(v1.get_variable("emb", (4, 2)), ids)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": ids}, {"y": vectors})
+    found = trace(tmp_path / "m")
+    assert (found.bindings, found.unbound, found.job) == ({}, ["emb"], None)
+
+
 def make_recursive(functions):
     for function in functions:
         for node in function.node_def:

@@ -89,7 +89,7 @@ class _DecodedTensor(Tensor):
             for part in grid(box, self.chunks or self.shape):
                 values = dataset[(*part, ...)]
                 values = values.view(self.dtype) if values.dtype == "V2" else values
-                out[(*relative(part, box), ...)] = values
+                out[relative(part, box)] = values
 
     def confirm(self) -> None:
         if self._checked:

@@ -49,9 +49,9 @@ class BytesTensor(Tensor):
 
     def read_into(self, box: Box, out: Array) -> None:
         data = read_bytes(self._storage, self._file, self.entry.offset, self._end)
-        values: Array = np.empty(math.prod(self.shape), object)
+        values = np.empty(math.prod(self.shape), object)
         values[:] = [data[start:stop] for start, stop in self._checked_places()]
-        out[...] = values.reshape(self.shape)[(*box, ...)]
+        out[...] = values.reshape(self.shape)[box]
 
     def checked_bytes(self) -> Iterator[bytes]:
         """The stored form in pieces, once it has matched its checksum."""
