@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+
 from warmstart._errors import BudgetError
 from warmstart._protocols import Monitor, Storage
 from warmstart._sizes import MIB, format_budget, format_size
@@ -44,6 +46,9 @@ class Workspace:
         self._total = max(total, 1)
         self._done = 0.0
         self._failure: BaseException | None = None
+        # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise
+        # each batch's temporary arrays are faulted in afresh, which takes a sixth of the time.
+        np.empty(min(24 * MIB, self.memory // (8 * self.threads)), np.uint8)
 
     @property
     def batch_bytes(self) -> int:
