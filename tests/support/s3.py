@@ -162,11 +162,14 @@ def running_s3(folder):
         process.wait()
 
 
-@cache
 def shared_s3(tmp_path_factory):
     """One server for all the tests of a run, since it takes seconds to start."""
+    return _serve_until_exit(tmp_path_factory.getbasetemp() / "s3")
+
+
+@cache
+def _serve_until_exit(folder):
     stack = ExitStack()
     atexit.register(stack.close)
-    folder = tmp_path_factory.mktemp("s3")
     stack.callback(shutil.rmtree, folder, ignore_errors=True)
     return stack.enter_context(running_s3(folder))
