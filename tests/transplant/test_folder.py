@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import warmstart
+from tests.support.s3 import shared_s3
 from tests.transplant.models import (
     EMBEDDING,
     TOY_ROWS,
@@ -280,6 +281,23 @@ def test_a_dry_run_a_rerun_and_load_work_as_for_any_job(toy, out):
     edit_json(toy / "tokenizer_config.json", model_max_length=9)
     with pytest.raises(warmstart.WarmstartError, match="overwrite"):
         transplant(toy, out, add=["hag"])
+
+
+def test_a_model_in_an_object_store_gives_the_same_folder(
+    toy, other_tokenizer, out, tmp_path_factory, monkeypatch
+):
+    s3 = shared_s3(tmp_path_factory)
+    s3.use(monkeypatch)
+    remote = s3.new_folder()
+    (toy / "README.md").write_text("A toy.")
+    s3.upload(toy, f"{remote}/model")
+    s3.upload(other_tokenizer, f"{remote}/tokenizer")
+
+    transplant(f"{remote}/model", f"{remote}/out", new=f"{remote}/tokenizer")
+
+    transplant(toy, out, new=other_tokenizer)
+    found, expected = s3.contents(f"{remote}/out"), {f.name: f.read_bytes() for f in out.iterdir()}
+    assert found | {"warmstart.json": None} == expected | {"warmstart.json": None}
 
 
 def test_roots_and_the_ban_on_downloads_hold(toy, other_tokenizer):
