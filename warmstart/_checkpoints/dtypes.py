@@ -27,7 +27,22 @@ def dtype_named(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     if name not in ML_TYPES:
         raise KeyError(name)
+    scalar: type[np.generic] = getattr(_ml_dtypes(), name)
+    return np.dtype(scalar)
+
+
+def float_limits(dtype: np.dtype[Any]) -> "np.finfo[Any]":
+    limits: np.finfo[Any] = (_ml_dtypes() if dtype.name in ML_TYPES else np).finfo(dtype)
+    return limits
+
+
+def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    limits = (_ml_dtypes() if dtype.name in ML_TYPES else np).iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
+def _ml_dtypes() -> Any:
+    """Imported only for its own types: that takes longer than a small job does."""
     import ml_dtypes
 
-    scalar: type[np.generic] = getattr(ml_dtypes, name)
-    return np.dtype(scalar)
+    return ml_dtypes

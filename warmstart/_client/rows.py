@@ -3,9 +3,9 @@
 import io
 
 import httpx2
-import ml_dtypes  # noqa: F401  (It teaches numpy the names bfloat16 and float8_*.)
 import numpy as np
 
+from warmstart._checkpoints.dtypes import NUMERIC_TYPES, dtype_named
 from warmstart._client.replies import DTYPE_HEADER
 from warmstart._tensor import Array, bytes_of
 
@@ -18,7 +18,9 @@ def read_rows(response: httpx2.Response) -> Array:
     first = io.BytesIO(next(pieces, b""))
     np.lib.format.read_magic(first)
     shape, _, _ = np.lib.format.read_array_header_1_0(first)
-    rows = np.empty(shape, np.dtype(response.headers.get(DTYPE_HEADER, "")))
+    if (dtype := response.headers.get(DTYPE_HEADER)) not in NUMERIC_TYPES:
+        raise ValueError(f"the rows have the unknown dtype {dtype!r}")
+    rows = np.empty(shape, dtype_named(dtype))
     rest = bytes_of(rows)
     rest = rest[first.readinto(rest) :]
     for piece in pieces:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from warmstart._checkpoints.dtypes import float_limits, integer_range
 from warmstart._errors import InitError
 from warmstart._tensor import Array
 
@@ -30,10 +30,12 @@ def cast(values: Array, dtype: np.dtype[Any], name: str) -> Array:
     with np.errstate(all="ignore"):
         if holds_whole_numbers(dtype):
             values = np.rint(values) if values.dtype.kind == "f" else values
-            low, high = (0, 1) if dtype.kind == "b" else _integer_range(dtype)
+            low, high = (0, 1) if dtype.kind == "b" else integer_range(dtype)
             fits = (values >= low) & (values < high + 1)
         else:
-            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+            limits = float_limits(dtype)
+            # With what rounds down to it: as it is printed, float32's largest is a little larger.
+            largest = float(limits.max) * (1 + float(limits.eps) / 4)
             fits = (np.abs(values) <= np.float64(largest)) | ~np.isfinite(values)
         if not fits.all():
             raise InitError(
@@ -41,8 +43,3 @@ def cast(values: Array, dtype: np.dtype[Any], name: str) -> Array:
                 f"{values[~fits].flat[0]}. Give an `init` whose values are within its range."
             )
         return values.astype(dtype)
-
-
-def _integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return int(limits.min), int(limits.max)

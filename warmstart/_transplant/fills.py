@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from warmstart._boxes import Box
+from warmstart._checkpoints.dtypes import float_limits
 from warmstart._errors import InitError
 from warmstart._protocols import Fill, FitContext, RowMap, Statistic
 from warmstart._sizes import MIB
@@ -154,7 +154,7 @@ class _TiledFill:
             raise _not_finite(self._name)
         dtype = self._rows.tensor.dtype
         if dtype.itemsize < values.itemsize:
-            largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+            largest = float(float_limits(dtype).max)
             np.clip(values, -largest, largest, out=values)
         return values.astype(dtype, copy=False).reshape(len(values), *self._rows.row_shape)
 
