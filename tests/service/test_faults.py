@@ -72,6 +72,7 @@ def test_a_job_that_keeps_crashing_fails_with_the_cause(server, folder):
         until(lambda process=process: has_ended(process))
     with pytest.raises(CrashedError, match="crashed 3 times.*SIGKILL.*out of memory"):
         job.wait()
+    assert job.get().attempts == 3
     assert table.written() == []
     assert server.client.submit(table.job()).wait().output
 

@@ -3,14 +3,14 @@
 import pytest
 
 from tests.service.faults import open_to_faults, plant
-from tests.support.service import Server
+from tests.support.service import Server, Table
 from warmstart._errors import CrashedError, OutOfMemoryError
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    options = ["--workers=1", "--max-attempts=1", "--stall-timeout=5", "--lease=60"]
+    options = ["--workers=1", "--max-attempts=1", "--lease=60"]
     with Server(folder, folder / "jobs.db", *options, env=open_to_faults(folder)) as server:
         yield server
 
@@ -20,12 +20,11 @@ def server(tmp_path_factory):
     [
         ("os.kill(os.getpid(), signal.SIGBUS)", CrashedError, "crashed once.*Bus error"),
         ("os._exit(3)", CrashedError, "status 3"),
-        ("time.sleep(600)", CrashedError, "no progress for 5 s"),
         ("process.run_job = lambda *_: 1 / 0", CrashedError, "ZeroDivisionError"),
         ("process.run_job = lambda *_: bytes(1 << 60)", OutOfMemoryError, "ran out of memory"),
         ("hog = b'x' * (300 << 20); time.sleep(600)", OutOfMemoryError, "max_memory of 1 MiB"),
     ],
-    ids=["signal", "exit", "stall", "exception", "allocation", "overrun"],
+    ids=["signal", "exit", "exception", "allocation", "overrun"],
 )
 def test_a_job_fails_with_its_cause_and_takes_nothing_down(server, table, fault, error, cause):
     plant(server.root, fault)
@@ -33,6 +32,14 @@ def test_a_job_fails_with_its_cause_and_takes_nothing_down(server, table, fault,
         server.client.submit(table.job(max_memory="1MiB")).wait()
     assert table.written() == []
     server.client.submit(table.job()).wait()
+
+
+def test_a_job_without_progress_is_killed(tmp_path):
+    options = ["--workers=1", "--max-attempts=1", "--stall-timeout=1", "--lease=60"]
+    with Server(tmp_path, tmp_path / "jobs.db", *options, env=open_to_faults(tmp_path)) as server:
+        plant(tmp_path, "time.sleep(600)")
+        with pytest.raises(CrashedError, match="no progress for 1 s"):
+            server.client.submit(Table(tmp_path).job()).wait()
 
 
 def test_a_crash_between_publishing_and_recording_publishes_once(server, table):

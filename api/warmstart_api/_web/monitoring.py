@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Request, Response
@@ -94,7 +94,7 @@ class _QueueCollector(Collector):
         alive = Roster(self._database).count_alive()
         yield GaugeMetricFamily("warmstart_workers", "Workers that are alive.", alive)
         for name, (text, query) in _GAUGES.items():
-            (value,) = self._database.rows(query)[0].values()
+            value: Any = next(iter(self._database.rows(query)[0].values()))
             yield GaugeMetricFamily(f"warmstart_{name}", text, value or 0)
 
 

@@ -12,7 +12,7 @@ from warmstart._sizes import MIB, format_size
 from warmstart_api._config import WorkerConfig
 from warmstart_api._database.connect import UNREACHABLE
 from warmstart_api._database.leases import Lease, Leases, Outcome
-from warmstart_api._logs import log, log_job
+from warmstart_api._logs import log_job
 from warmstart_api._worker.launcher import JobProcess, Launcher
 from warmstart_api._worker.messages import (
     PUBLISH,
@@ -75,30 +75,41 @@ class Attempt:
     def _outcome(self) -> Outcome:
         lease = self._lease
         ending = self._clear(lease.attempt - 1)
-        if self._interruption == "cancelled":
-            self._cleared += isinstance(ending, Done)  # This attempt has staged nothing.
-            return Outcome("cancelled")
-        # One that died while publishing may have finished, which only a rerun can tell.
-        if lease.crashes >= self._config.max_attempts * (2 if lease.publishing else 1):
-            times = "once" if lease.crashes == 1 else f"{lease.crashes} times"
-            return _failure(
-                CrashedError.code,
-                f"The job crashed {times}; in the last attempt {lease.last_crash}. "
-                "See the worker's log, check its --memory, and retry the job.",
-            )
-        if isinstance(ending, Done):
+        verdict = self._give_up(lease.crashes, lease.last_crash)
+        if self._interruption is None and verdict is None and isinstance(ending, Done):
             ending = self._supervise(self._order)
             if isinstance(ending, Done):
                 self._cleared = lease.attempt
                 return Outcome("succeeded", ending.report, ending.output_stamp)
             self._clear(lease.attempt)
-        if self._interruption is not None:
-            return Outcome("cancelled" if self._interruption == "cancelled" else "queued")
+        elif isinstance(ending, Done):
+            self._cleared = lease.attempt  # This attempt has staged nothing.
+        return self._after_interruption() or verdict or self._after_fault(ending)
+
+    def _after_interruption(self) -> Outcome | None:
+        if self._interruption is None:
+            return None
+        return Outcome("cancelled" if self._interruption == "cancelled" else "queued")
+
+    def _after_fault(self, ending: Ending) -> Outcome:
         if isinstance(ending, Died):
-            return Outcome("queued", crash=ending.cause)
+            verdict = self._give_up(self._lease.crashes + 1, ending.cause)
+            return replace(verdict or Outcome("queued"), crash=ending.cause)
+        assert isinstance(ending, Failed)
         if ending.traceback:
-            log.error("job=%s %s", lease.id, ending.traceback)
+            self._log(ending.traceback, logging.ERROR)
         return _failure(ending.code, ending.detail)
+
+    def _give_up(self, crashes: int, last_cause: str | None) -> Outcome | None:
+        # One that died while publishing may have finished, which only a rerun can tell.
+        if crashes < self._config.max_attempts * (2 if self._may_have_published else 1):
+            return None
+        times = "once" if crashes == 1 else f"{crashes} times"
+        return _failure(
+            CrashedError.code,
+            f"The job crashed {times}; in the last attempt {last_cause}. "
+            "See the worker's log, check its --memory, and retry the job.",
+        )
 
     def _clear(self, last: int) -> Ending:
         """Undo and remove whatever the attempts up to `last` have left."""
