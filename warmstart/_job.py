@@ -3,6 +3,7 @@
 import difflib
 import numbers
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -94,8 +95,12 @@ def _size(value: object) -> int:
 def _number(value: object) -> object:
     # An integer stays one, since a float would round it past 2**53.
     if isinstance(value, str):
-        return int(value) if value.lstrip("+-").isdigit() else float(value)
-    return value
+        value = int(value) if value.lstrip("+-").isdigit() else float(value)
+    if not isinstance(value, numbers.Integral):
+        return value
+    if abs(int(value)) > sys.float_info.max:
+        raise ValueError("no dtype holds so large a number")
+    return int(value)
 
 
 def _not_boolean(value: object) -> object:
@@ -326,6 +331,12 @@ class Companion(_Keys):
     output: Location | None = None
 
 
+_CHECKPOINT_KEYS = (
+    "output", "companions", "tensors", "include", "exclude",
+    "unchanged", "rename", "rnn", "tokenizer",
+)  # fmt: skip
+
+
 class Job(_Keys):
     """What to read, how its vocabularies change, and where to write the result."""
 
@@ -356,7 +367,7 @@ class Job(_Keys):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.source is None:
-            for key in ("output", "companions", "tensors", "rename", "rnn", "tokenizer"):
+            for key in _CHECKPOINT_KEYS:
                 if getattr(self, key):
                     raise ValueError(f"`{key}` needs `source`, the checkpoint to read")
             if not self.vocabularies:
@@ -384,6 +395,12 @@ def parse_job(keys: object) -> Job:
             f"A job is a mapping of keys such as `source` and `output`, not {type(keys).__name__}."
         )
     return Job(**keys)
+
+
+def checked_again(job: Job) -> Job:
+    """`model_copy(update=...)` and changes to a job's lists pass by its checks."""
+    unstated = {k: f.default for k, f in Job.model_fields.items() if k not in job.model_fields_set}
+    return Job(**{k: v for k, v in vars(job).items() if k not in unstated or v != unstated[k]})
 
 
 def job_keys(job: Job) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from warmstart._protocols import FileInfo, Storage
 from warmstart._report import Report
 from warmstart._sizes import GIB
 from warmstart._storage.reading import read_bytes
-from warmstart._urls import child, is_within, parent
+from warmstart._urls import child, is_within, name_of, parent
 
 FORMAT_VERSION = 1
 _NAME = "warmstart.json"
@@ -52,11 +52,19 @@ class Manifest(BaseModel):
 
     def encode(self) -> bytes:
         # Not pydantic's writer, which refuses the escapes of tokens that are not UTF-8.
-        return json.dumps(self.model_dump(), indent=1).encode()
+        content = bytearray()
+        for piece in json.JSONEncoder(indent=1).iterencode(self.model_dump()):
+            content += piece.encode()  # `json.dumps` would hold every piece as an object.
+        return bytes(content)
 
 
 def manifest_url(output: str, is_folder: bool) -> str:
     return child(output, _NAME) if is_folder else f"{output}.{_NAME}"
+
+
+def output_of(url: str) -> str:
+    """The output that `url` is, or is the manifest of."""
+    return parent(url) if name_of(url) == _NAME else url.removesuffix(f".{_NAME}")
 
 
 def to_stored_path(url: str, output: str) -> str:

@@ -10,10 +10,12 @@ from pathlib import Path
 import psutil
 
 from warmstart._errors import BudgetError
-from warmstart._sizes import MIB, format_budget, format_size
+from warmstart._sizes import KIB, MIB, format_budget, format_size
 
 RESERVE = 6 * MIB
 """Kept back for what no plan counts: code paged in later, thread stacks, small objects."""
+RECORD_BYTES = 4 * KIB
+"""What one tensor or file takes in the timetable, the report and the manifest."""
 
 _libc = ctypes.CDLL(None)
 

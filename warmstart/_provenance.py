@@ -23,7 +23,7 @@ from warmstart._planner.outputs import Output
 from warmstart._planner.plan import Plan
 from warmstart._protocols import Storage
 from warmstart._report import Report
-from warmstart._urls import is_within
+from warmstart._urls import child
 
 _KEYS_WITHOUT_EFFECT = {"max_memory", "max_rows_in_memory", "overwrite", "dry_run"}
 
@@ -33,8 +33,9 @@ def input_fingerprints(context: JobContext, plan: Plan) -> dict[str, str]:
     storage = context.storage
     stated = [url for checkpoint in plan.sources.checkpoints for url in checkpoint.inputs]
     found = {url: fingerprint(storage, url) for url in stated if url not in storage.files_read}
+    folders = tuple(child(url, "") for url in found)
     for url, file in list(storage.files_read.items()):
-        if not any(is_within(url, folder) for folder in stated if folder != url):
+        if not url.startswith(folders):
             found[url] = file_fingerprint(file)
     return found
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+from warmstart._arguments import whole_number
 from warmstart._engine.execution import Execution
 from warmstart._engine.runner import Runner, ThreadRunner
 from warmstart._engine.writing import write_layout
 from warmstart._errors import JobError, OutputExistsError
-from warmstart._job import Job, parse_job
+from warmstart._job import Job, checked_again, parse_job
 from warmstart._job_paths import stated_inputs, stated_outputs
 from warmstart._planner.context import JobContext, job_context, located
 from warmstart._planner.destinations import (
@@ -67,12 +68,12 @@ def with_settings(
         base, job = parent(resolve(os.fspath(job))), read_job(os.fspath(job))
     if isinstance(roots, str | os.PathLike):
         roots = [roots]
-    return job if isinstance(job, Job) else parse_job(job), Settings(
+    return checked_again(job) if isinstance(job, Job) else parse_job(job), Settings(
         base=base,
         roots=None if roots is None else tuple(os.fspath(root) for root in roots),
         monitor=monitor or Unmonitored(),
-        scratch=None if scratch is None else os.fspath(scratch),
-        threads=threads,
+        scratch=None if scratch is None else resolve(os.fspath(scratch)),
+        threads=None if threads is None else whole_number("threads", threads),
         dask=dask,
     )
 
@@ -119,7 +120,7 @@ def prepare_destinations(context: JobContext) -> Report | None:
         storage.recover(stated)
     if report := finished_report(context, stated.output):
         return report
-    refuse_existing(context.unrecorded_storage(), stated, job.overwrite)
+    refuse_existing(context.unrecorded_storage(), stated, job.overwrite, laid_out=False)
     return None
 
 
@@ -139,7 +140,7 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner, started: float) 
     if destinations:
         written = (*destinations.urls, destinations.manifest)
         refuse_inputs(written, input_fingerprints(context, plan), as_folders=True)
-        refuse_existing(context.unrecorded_storage(), destinations, job.overwrite)
+        refuse_existing(context.unrecorded_storage(), destinations, job.overwrite, laid_out=True)
         context.storage.check_writable(destinations, size, job.overwrite)
     timetable = schedule_outputs(context, outputs)
     held = {entry.name for output in outputs for entry in (output.entries or {}).values()}

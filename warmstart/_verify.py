@@ -19,7 +19,7 @@ from warmstart._checksums import MEND, check_checksums, read_blocks
 from warmstart._engine.steps import CopyStep, RemapStep
 from warmstart._errors import MissingFileError, VerificationError
 from warmstart._job import parse_job
-from warmstart._manifest import Manifest, read_manifest
+from warmstart._manifest import Manifest, output_of, read_manifest
 from warmstart._planner.context import job_context
 from warmstart._planner.plan import make_plan, read_sources
 from warmstart._protocols import RowMap
@@ -46,7 +46,7 @@ def verify(url: str, settings: Settings) -> Verification:
     """Raise `VerificationError` unless the output at `url` is what its job should have written."""
     started = time.monotonic()
     storage = Router(settings.roots)
-    output = resolve(url, settings.base).removesuffix(".warmstart.json")
+    output = output_of(resolve(url, settings.base))
     manifest = read_manifest(storage, output)
     if manifest is None:
         if not (
@@ -55,7 +55,8 @@ def verify(url: str, settings: Settings) -> Verification:
             raise MissingFileError(f"The output {output} does not exist. Check the path.")
         raise VerificationError(
             f"{output} has no manifest (warmstart.json), so it is not the finished output of a "
-            "job. Keep the manifest with the output, or run the job again."
+            "job. Keep the manifest with the output, or run the job again. A companion or a saved "
+            "vocabulary is verified with the job's main output."
         )
     checkpoints = check_checksums(storage, output, manifest, settings.monitor)
     warnings = []

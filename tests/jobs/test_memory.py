@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support.jobs import churned, run_command, table_job
+from tests.support.jobs import churned, run_command, table_job, write_safetensors
 from warmstart._sizes import MIB
 
 ROWS = 200_000
@@ -56,3 +56,12 @@ print(report.peak_memory)
 """
     growth = int(subprocess.check_output([sys.executable, "-c", script]))
     assert MIB < growth <= 48 * MIB
+
+
+def test_the_projection_covers_the_records_of_thousands_of_tensors(tmp_path):
+    tensors = {f"model.layers.{i}.mlp.down_proj.weight": np.ones(4) for i in range(8000)}
+    write_safetensors(tmp_path / "old.safetensors", tensors)
+    job = {"source": "old.safetensors", "output": "new.safetensors"}
+    status, report = run_command(tmp_path, job)
+    assert status == 0
+    assert report["peak_memory"] <= report["projected_memory"]

@@ -165,3 +165,11 @@ def test_companions_share_the_plan_and_clashing_names_stay_apart(tmp_path, job):
 def test_the_public_names_are_the_documented_ones():
     assert all(callable(getattr(warmstart, name)) for name in warmstart.__all__)
     assert len(warmstart.__all__) == 11
+
+
+def test_an_entry_that_earlier_ones_hide_draws_a_warning(job):
+    job["tensors"].append({"name": "head.weight", "rows": "v", "init": "zeros"})
+    assert warmstart.load(job).report.warnings == []
+    job["tensors"].append({"name": "head.bias", "rows": "v", "init": "mean"})
+    (warning,) = warmstart.load(job).report.warnings
+    assert "'head.bias' in `tensors` has no effect, since the earlier entry 'head.*'" in warning

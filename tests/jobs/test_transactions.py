@@ -153,3 +153,52 @@ def test_verify_refuses_an_output_without_a_manifest_or_with_a_later_one(tmp_pat
     assert failure(verify, "old.safetensors", Settings()) == "verification_failed"
     (tmp_path / "old.safetensors.warmstart.json").write_text(json.dumps({"format_version": 99}))
     assert failure(verify, "old.safetensors", Settings()) == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("keys", "others"),
+    [
+        ({}, []),
+        ({}, ["config.json"]),
+        ({"format": "zarr"}, ["notes.txt"]),
+        ({"format": "zarr"}, ["config.json", "checkpoint-500/optimizer.pt"]),
+    ],
+)
+def test_overwrite_spares_a_folder_that_weights_merely_lie_in(tmp_path, job, keys, others):
+    for name in ("model.safetensors", *others):
+        (tmp_path / "run" / name).parent.mkdir(exist_ok=True)
+        shutil.copy("old.safetensors", tmp_path / "run" / name)
+    before = snapshot(tmp_path)
+    job.update(output="run", overwrite=True, **keys)
+    assert failure(warmstart.run, job) == "output_exists"
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("others", [[], ["config.json", "tokenizer.json"]])
+def test_overwrite_replaces_a_model_folder_with_a_folder(tmp_path, job, others):
+    (tmp_path / "model").mkdir()
+    for name in ("model.safetensors", *others):
+        shutil.copy("old.safetensors", tmp_path / "model" / name)
+    warmstart.run({**job, "output": "model", "format": "zarr", "overwrite": True})
+    assert verify("model/warmstart.json", Settings()).num_tensors == 5
+
+
+@pytest.mark.parametrize("target", ["absent", "empty"])
+def test_a_link_is_not_replaced_without_overwrite(tmp_path, job, target):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "new.zarr").symlink_to(target)
+    with pytest.raises(warmstart.WarmstartError, match=f"is a link to .*{target}"):
+        warmstart.run({**job, "output": "new.zarr"})
+    assert (tmp_path / "new.zarr").is_symlink()
+
+
+def test_a_folder_of_empty_folders_counts_as_empty(tmp_path, job):
+    (tmp_path / "new.zarr" / "emb" / "c").mkdir(parents=True)
+    warmstart.run({**job, "output": "new.zarr"})
+    assert verify("new.zarr", Settings()).compared_with_source
+
+
+@pytest.mark.parametrize("saved", ["new.zarr/zarr.json", "new.zarr/emb", "new.zarr/zarr.json/v"])
+def test_a_saved_file_cannot_take_the_place_of_one_of_the_output(job, saved):
+    job["vocabularies"]["v"].update(save_vocab=saved, save_map="new.zarr/emb.npy")
+    assert failure(warmstart.run, {**job, "output": "new.zarr"}) == "invalid_job"

@@ -7,14 +7,15 @@ import click
 
 from warmstart._cli.running import run_here
 from warmstart._cli.session import Session
-from warmstart._errors import JobError, OutputExistsError, VocabSizeError
+from warmstart._errors import AmbiguousTensorError, JobError, VocabSizeError
 from warmstart._job import TOKENIZER_VOCABULARY, Job
 from warmstart._settings import Settings
 
 VOCABULARY = "vocab"
 
-_HINTS = {OutputExistsError.code: "On the command line, that is --overwrite."}
-_REMAP_HINTS = _HINTS | {
+_REMAP_HINTS = {
+    AmbiguousTensorError.code: "To leave a tensor as it is, write a job file with `unchanged`, "
+    "and call `warmstart run`.",
     VocabSizeError.code: "A vocabulary's keys go in its flag, as in "
     "--old-vocab '{path: old.txt, oov_buckets: 1}'.",
 }
@@ -60,7 +61,6 @@ def align(
     scratch: str | None,
     **vocabulary: Any,
 ) -> None:
-    session.hints = _HINTS
     job = _job(vocabularies={VOCABULARY: vocabulary}, max_memory=max_memory, overwrite=overwrite)
     run_here(session, job, scratch=scratch)
     saved = filter(None, (vocabulary["save_vocab"], vocabulary["save_map"]))
@@ -81,7 +81,6 @@ def transplant(
     scratch: str | None,
     **keys: Any,
 ) -> None:
-    session.hints = _HINTS
     change = {"new": tokenizer, "add": add_tokens, "retain": retain_tokens}
     rules = [{"name": name, "rows": TOKENIZER_VOCABULARY} for name in dict.fromkeys(tensors)]
     job = _job(

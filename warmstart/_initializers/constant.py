@@ -36,8 +36,8 @@ class Constant:
 
     def _stored(self, name: str, old: Tensor) -> Array:
         stored = cast(np.array([self.value]), old.dtype, name).reshape(())
-        # Rounding is expected of floats, but float8 has no infinity and would store NaN.
-        exact = holds_whole_numbers(old.dtype) or self.value in (np.inf, -np.inf)
+        # Rounding is expected of floats, but some float8 types store NaN for infinity or zero.
+        exact = holds_whole_numbers(old.dtype) or self.value in (0, np.inf, -np.inf)
         if exact and stored.item() != self.value:
             raise InitError(
                 f"Tensor {name!r} is {old.dtype}, which cannot hold the constant {self.value}. "

@@ -43,4 +43,4 @@ class OpenCheckpoint(Mapping[str, Tensor]):
 
 def open_checkpoint(path: str | os.PathLike[str]) -> OpenCheckpoint:
     """Open the checkpoint at a path or URL. Its format is found from its content."""
-    return OpenCheckpoint(read_checkpoint(Router(), resolve(os.fspath(path))))
+    return OpenCheckpoint(read_checkpoint(Router(), resolve(os.fsdecode(path))))

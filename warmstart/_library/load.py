@@ -96,7 +96,7 @@ def load(
 def load_plan(context: JobContext, plan: Plan) -> tuple[dict[str, Array], Report]:
     entries = [e for e in plan.entries if not plan.sources.is_bookkeeping(e.sources[0])]
     owners = {id(entry.step): entry for entry in reversed(entries)}
-    timetable = schedule_arrays(context, (e for e in owners.values() if not e.step.dtype.hasobject))
+    timetable = schedule_arrays(context, [e for e in owners.values() if not e.step.dtype.hasobject])
     report = planned_report(plan, timetable, {entry.name for entry in entries})
     made: dict[int, Array] = {}
     with closing(ThreadRunner(context.settings.thread_count)) as runner:

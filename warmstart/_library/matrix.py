@@ -1,6 +1,7 @@
 """TensorFlow's LoadAndRemapMatrix, for any checkpoint format, dtype and rank."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
@@ -8,6 +9,7 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import ArrayLike
 
+from warmstart._arguments import array_of_numbers, whole_number
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._engine.execution import Execution, make_array
 from warmstart._engine.limits import Limits
@@ -31,10 +33,10 @@ from warmstart._vocab.row_map import ArrayRowMap
 
 def load_and_remap_matrix(
     ckpt_path: PathLike,
-    old_tensor_name: str,
+    old_tensor_name: str | bytes,
     row_remapping: ArrayLike,
     col_remapping: ArrayLike | None,
-    initializing_values: ArrayLike,
+    initializing_values: ArrayLike | None,
     num_rows: int,
     num_cols: int,
     max_rows_in_memory: int = -1,
@@ -44,11 +46,15 @@ def load_and_remap_matrix(
     Cells whose row or column is -1 take `initializing_values`, in row-major order. An empty
     `col_remapping` keeps every column. A vector counts as one column, and stays a vector.
     """
+    num_rows, num_cols = whole_number("num_rows", num_rows), whole_number("num_cols", num_cols)
+    max_rows = whole_number("max_rows_in_memory", max_rows_in_memory)
+    if isinstance(old_tensor_name, bytes):  # As TensorFlow's string tensors give it.
+        old_tensor_name = os.fsdecode(old_tensor_name)
     if num_rows < 0 or num_cols < 1:
         raise ArgumentError(
             f"num_rows is {num_rows} and num_cols is {num_cols}. Give at least 0 rows and 1 column."
         )
-    checkpoint = read_checkpoint(Router(), resolve(str(ckpt_path)))
+    checkpoint = read_checkpoint(Router(), resolve(os.fsdecode(ckpt_path)))
     old = OpenCheckpoint(checkpoint)[old_tensor_name]
     if not old.shape or old.dtype.hasobject:
         raise UnsupportedError(f"Tensor {old_tensor_name!r} has no rows of numbers. Name a table.")
@@ -66,10 +72,9 @@ def load_and_remap_matrix(
             f"num_cols is {num_cols:,}, but {old_tensor_name!r} has the shape {list(old.shape)}. "
             f"Pass {old_cols:,} and no col_remapping, or, for a matrix, a col_remapping."
         )
-    values = _checked_values(initializing_values, rows, columns, old, old_tensor_name)
-    matrix = _copy(
-        old_tensor_name, old, {a: maps[a] for a in maps if a < len(old.shape)}, max_rows_in_memory
-    )
+    given = () if initializing_values is None else initializing_values
+    values = _checked_values(given, rows, columns, old, old_tensor_name)
+    matrix = _copy(old_tensor_name, old, {a: maps[a] for a in maps if a < len(old.shape)}, max_rows)
     if len(old.shape) > 1 and (columns == MISSING).any():
         matrix[(rows == MISSING)[:, None] | (columns == MISSING)] = values.reshape(
             -1, *old.shape[2:]
@@ -82,7 +87,7 @@ def load_and_remap_matrix(
 
 
 def _checked_ids(kind: str, given: ArrayLike, length: int, num_old: int) -> Ids:
-    ids = np.asarray(given)
+    ids = array_of_numbers(f"{kind}_remapping", given)
     if ids.shape != (length,):
         raise ShapeError(
             f"{kind}_remapping has the shape {list(ids.shape)}, but num_{kind}s is {length:,}. "
@@ -99,7 +104,7 @@ def _checked_ids(kind: str, given: ArrayLike, length: int, num_old: int) -> Ids:
 
 
 def _checked_values(given: ArrayLike, rows: Ids, columns: Ids, old: Tensor, name: str) -> Array:
-    values = np.asarray(given).reshape(-1)
+    values = array_of_numbers("initializing_values", given).reshape(-1)
     copied = int((rows >= 0).sum()) * int((columns >= 0).sum())
     needed = (len(rows) * len(columns) - copied) * math.prod(old.shape[2:])
     if len(values) != needed:
@@ -107,13 +112,12 @@ def _checked_values(given: ArrayLike, rows: Ids, columns: Ids, old: Tensor, name
             f"initializing_values has {len(values):,} values, but {needed:,} cells are missing. "
             "Give one for each, in row-major order."
         )
-    if values.dtype.hasobject or values.dtype.kind in "SU":
-        raise ArgumentError(f"initializing_values has the dtype {values.dtype}. Give numbers.")
     return cast(values, old.dtype, name)
 
 
 def _copy(name: str, old: Tensor, maps: Mapping[int, RowMap], max_rows: int) -> Array:
-    step = RemapStep(name, old, maps, Constant(0), 0)
+    # The caller replaces the fill. Every dtype holds 1, but not every one holds 0.
+    step = RemapStep(name, old, maps, Constant(1), 0)
     threads = Settings().thread_count
     schedule = step.schedule(
         Limits(GIB, threads, max_rows if max_rows > 0 else MAX_ROWS, in_memory=True)

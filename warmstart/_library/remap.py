@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from warmstart._arguments import array_of_numbers, whole_number
 from warmstart._checkpoints.model import Checkpoint
-from warmstart._errors import ArgumentError, ShapeError
+from warmstart._errors import ShapeError
 from warmstart._job import parse_job
 from warmstart._library.load import load_plan
 from warmstart._planner.context import job_context
@@ -36,9 +37,7 @@ def remap(
 
     `old` and `new` are token lists, paths, or dicts as in a job. Warnings are Python warnings.
     """
-    table = np.asarray(array)
-    if table.dtype.hasobject or table.dtype.kind in "SUmMT" or table.dtype.names:
-        raise ArgumentError(f"The array has the dtype {table.dtype}. Give an array of numbers.")
+    table, axis = array_of_numbers("array", array), whole_number("axis", axis)
     if not -table.ndim <= axis < table.ndim:
         raise ShapeError(f"An array of shape {list(table.shape)} has no axis {axis}. Check `axis`.")
     axis %= table.ndim

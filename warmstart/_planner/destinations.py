@@ -1,6 +1,7 @@
 """Where a job publishes, and the checks that it destroys nothing there."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._errors import JobError, OutputExistsError, OutputIsInputError, WarmstartError
@@ -10,7 +11,7 @@ from warmstart._manifest import manifest_url
 from warmstart._planner.outputs import Output
 from warmstart._protocols import Destinations, Storage
 from warmstart._storage.router import real_location
-from warmstart._urls import is_within
+from warmstart._urls import child, is_within, parent
 
 
 def stated_destinations(job: Job) -> Destinations | None:
@@ -30,9 +31,10 @@ def destinations_of(outputs: Sequence[Output]) -> Destinations:
     folders = frozenset(o.layout.destinations[0] for o in outputs if o.layout.is_folder)
     main = outputs[-1]
     manifest = manifest_url(main.url, main.layout.is_folder)
-    files = sorted([manifest, *(file.url for o in outputs for file in o.layout.files)])
-    for url in files:
-        if sum(is_within(other, url) for other in files if other.startswith(url)) > 1:
+    files = [manifest, *(file.url for o in outputs for file in o.layout.files)]
+    # In this order, whatever lies inside a path comes right after it.
+    for url, following in pairwise(sorted(files, key=lambda url: url.split("/"))):
+        if is_within(following, url):
             raise JobError(f"Two of the job's files need the path {url}. Move one of them.")
     if main.layout.destinations[-1] not in _outermost(urls):
         raise JobError(f"{main.url} lies inside another of the job's outputs. Move it out.")
@@ -58,7 +60,10 @@ def refuse_inputs(written: Iterable[str], inputs: Iterable[str], *, as_folders: 
                 )
 
 
-def refuse_existing(storage: Storage, destinations: Destinations, overwrite: bool) -> None:
+def refuse_existing(
+    storage: Storage, destinations: Destinations, overwrite: bool, *, laid_out: bool
+) -> None:
+    """Only once the outputs are `laid_out` is it known which of them are folders."""
     for url in (*reversed(destinations.urls), destinations.manifest):
         is_file = storage.find(url) is not None
         if not is_file and next(storage.list(url), None) is None:
@@ -68,7 +73,14 @@ def refuse_existing(storage: Storage, destinations: Destinations, overwrite: boo
                 f"{url} exists, and is not the finished output of this job and these inputs. "
                 "Set overwrite (--overwrite) to replace it, or choose another path."
             )
-        if not is_file and not _is_checkpoint_folder(storage, url):
+        if is_file or storage.find(manifest_url(url, True)):
+            continue
+        if laid_out and url not in destinations.folders:
+            raise OutputExistsError(
+                f"{url} is a folder, and overwrite would delete it to write one file in its "
+                "place. Name a file inside it, or remove it yourself."
+            )
+        if not _is_checkpoint_folder(storage, url):
             raise OutputExistsError(
                 f"{url} is a folder that holds other files than a checkpoint, and overwrite "
                 "would delete them all. Remove it yourself, or name a path inside it."
@@ -76,10 +88,18 @@ def refuse_existing(storage: Storage, destinations: Destinations, overwrite: boo
 
 
 def _is_checkpoint_folder(storage: Storage, url: str) -> bool:
-    if url.endswith(".zarr") or storage.find(manifest_url(url, True)):
+    if url.endswith(".zarr"):
         return True
     try:
-        # A folder of TensorFlow prefixes is a training run's, and holds much else.
-        return read_checkpoint(storage, url).format != "tf"
+        checkpoint = read_checkpoint(storage, url)
     except WarmstartError:
         return False
+    # A training run's folder opens as the weights that lie in it, but holds much else.
+    if checkpoint.format == "tf":
+        return False
+    if url in checkpoint.inputs:
+        return True
+    files = (file.url for file in storage.list(url))
+    if storage.find(child(url, "config.json")):
+        return all(parent(file) == url for file in files)
+    return set(checkpoint.inputs).issuperset(files)

@@ -1,7 +1,7 @@
 """Fitting each step of a plan into the memory and the scratch space that are left."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from warmstart._engine.execution import Schedule, Step
@@ -9,7 +9,7 @@ from warmstart._engine.limits import Limits
 from warmstart._job import MAX_ROWS
 from warmstart._job_paths import stated_inputs
 from warmstart._layout import TensorBytes
-from warmstart._memory import RESERVE
+from warmstart._memory import RECORD_BYTES, RESERVE
 from warmstart._planner.context import JobContext
 from warmstart._planner.entries import Entry
 from warmstart._planner.outputs import Output
@@ -41,8 +41,9 @@ def _limits(context: JobContext, memory: int) -> Limits:
 
 
 def schedule_outputs(context: JobContext, outputs: Sequence[Output]) -> Timetable:
-    transfer = _transfer_memory(context, outputs)
-    limits = _limits(context, context.budget.available() - transfer)
+    records = sum(len(output.entries or {}) + len(output.layout.files) for output in outputs)
+    overhead = _transfer_memory(context, outputs) + records * RECORD_BYTES
+    limits = _limits(context, context.budget.available() - overhead)
     work: list[tuple[Entry, Limits]] = []
     for output in outputs:
         entries, layout = output.entries or {}, output.layout
@@ -55,13 +56,13 @@ def schedule_outputs(context: JobContext, outputs: Sequence[Output]) -> Timetabl
         for file in output.layout.files
         for segment in file.segments
     )
-    return _fit(context, work, limits.memory, transfer, _STREAM_BYTES if streams else 0)
+    return _fit(context, work, limits.memory, overhead, _STREAM_BYTES if streams else 0)
 
 
-def schedule_arrays(context: JobContext, entries: Iterable[Entry]) -> Timetable:
-    transfer = _transfer_memory(context, [])
-    limits = replace(_limits(context, context.budget.available() - transfer), in_memory=True)
-    return _fit(context, [(entry, limits) for entry in entries], limits.memory, transfer, 0)
+def schedule_arrays(context: JobContext, entries: Sequence[Entry]) -> Timetable:
+    overhead = _transfer_memory(context, []) + len(entries) * RECORD_BYTES
+    limits = replace(_limits(context, context.budget.available() - overhead), in_memory=True)
+    return _fit(context, [(entry, limits) for entry in entries], limits.memory, overhead, 0)
 
 
 def _transfer_memory(context: JobContext, outputs: Sequence[Output]) -> int:
@@ -76,22 +77,22 @@ def _transfer_memory(context: JobContext, outputs: Sequence[Output]) -> int:
 
 
 def _fit(
-    context: JobContext, work: Sequence[tuple[Entry, Limits]], limit: int, transfer: int, floor: int
+    context: JobContext, work: Sequence[tuple[Entry, Limits]], limit: int, overhead: int, floor: int
 ) -> Timetable:
     budget = context.budget
-    held = budget.limit - RESERVE - transfer - limit
+    held = budget.limit - RESERVE - overhead - limit
     schedules = {entry.name: entry.step.schedule(limits) for entry, limits in work}
     costs = {name: schedule.cost for name, schedule in schedules.items()}
     hungriest = max(costs, key=lambda name: costs[name].memory, default=None)
     memory = max(floor, costs[hungriest].memory if hungriest is not None else 0)
     if memory > limit:
         purpose = "to write the files" if hungriest is None else f"to write {hungriest!r}"
-        raise budget.refusal(held + transfer + memory, purpose)
+        raise budget.refusal(held + overhead + memory, purpose)
     scratch = max((cost.scratch for cost in costs.values()), default=0)
     if scratch and not context.settings.dask:
         context.scratch.require(scratch, "to reorder the rows")
     total = sum(math.prod(entry.step.shape) * entry.step.dtype.itemsize for entry, _ in work)
     # Aligning is over, so its peak is known. The rest is projected.
-    projected = max(budget.peak() + MIB, held + transfer + memory + RESERVE)
+    projected = max(budget.peak() + MIB, held + overhead + memory + RESERVE)
     scratch = max(context.scratch.peak_bytes, context.scratch.held_bytes + scratch)
     return Timetable(schedules, total, scratch, projected)

@@ -63,7 +63,13 @@ def select(job: Job, sources: Sources, warnings: list[str]) -> Selection:
     kept = dict.fromkeys(n for n in sources.tensors if n in included or sources.is_bookkeeping(n))
     rules: dict[str, TensorRule] = {}
     for rule in job.tensors:
-        for name in _ruled_by(rule, job, sources, kept):
+        names = _ruled_by(rule, job, sources, kept)
+        if all(name in rules for name in names) and not _says_the_same(rules[names[0]], rule):
+            warnings.append(
+                f"The entry {rule.name!r} in `tensors` has no effect, since the earlier entry "
+                f"{rules[names[0]].name!r} matches {names[0]!r} first. Merge or reorder them."
+            )
+        for name in names:
             rules.setdefault(name, rule)
     bindings = {name: _binding(rule) for name, rule in rules.items() if rule.slot_of is None}
     unchanged = _match_all("unchanged", job.unchanged, sources, warnings) - set(rules)
@@ -80,6 +86,10 @@ def _ruled_by(rule: TensorRule, job: Job, sources: Sources, kept: Collection[str
         key = "`unchanged` lists" if names[0] in kept else "`include` or `exclude` leaves out"
         raise JobError(f"`tensors` names {rule.name!r}, but {key} {listing(names)}. Remove one.")
     return left
+
+
+def _says_the_same(first: TensorRule, second: TensorRule) -> bool:
+    return dict(first, name=None) == dict(second, name=None)
 
 
 def _binding(rule: TensorRule) -> Binding:

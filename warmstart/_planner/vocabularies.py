@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from warmstart._errors import JobError, VocabSizeError
+from warmstart._memory import RECORD_BYTES
 from warmstart._plan import Binding
 from warmstart._planner.context import JobContext
 from warmstart._sizes import MIB
@@ -45,6 +46,7 @@ def align_all(
         warnings.append(f"No tensor follows the vocabulary {unused[0]!r}. {advice}")
     # Moving rows has a floor too. With it, a refusal names an amount that is enough for both.
     moving = max(map(_least_to_move, tensors.values()), default=0)
+    moving += 3 * RECORD_BYTES * len(tensors)  # Each may get a layout and a file of its own.
     aligned = {}
     for name, vocabulary in job.vocabularies.items():
         memory = context.budget.require(minimum_memory(vocabulary), "for this job", later=moving)

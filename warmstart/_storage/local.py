@@ -5,7 +5,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 
-from warmstart._errors import NoSpaceError, StorageError
+from warmstart._errors import NoSpaceError, OutputExistsError, StorageError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
 from warmstart._sizes import format_size
 from warmstart._storage.descriptors import describe, explained, opened_unchanged, read_at
@@ -67,6 +67,16 @@ class LocalStorage:
         for url in destinations.urls:
             if f"/{STAGING_PREFIX}" in url:
                 raise StorageError(f"Cannot write {url}: that name is reserved. Choose another.")
+            if os.path.ismount(url):
+                raise StorageError(
+                    f"Cannot write {url}: it is a mount point, which cannot be replaced in one "
+                    "step. Name a path inside it."
+                )
+            if not overwrite and self._is_link_to_nothing(url):
+                raise OutputExistsError(
+                    f"{url} is a link to {os.path.realpath(url)}, and an output replaces a link "
+                    "instead of writing through it. Name that path, or set overwrite (--overwrite)."
+                )
             folder = nearest_folder(url)
             if not os.path.isdir(folder) or not os.access(folder, os.W_OK | os.X_OK):
                 raise StorageError(
@@ -79,6 +89,10 @@ class LocalStorage:
                 f"The output needs {format_size(size)}, but {folder} has {format_size(free)} free. "
                 "Free some space, or write to another disk."
             )
+
+    def _is_link_to_nothing(self, url: str) -> bool:
+        """A link to files is an existing output like any other."""
+        return os.path.islink(url) and not (self.find(url) or any(self.list(url)))
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         recover(destinations, dead_attempt)

@@ -189,7 +189,7 @@ class LocalTransaction:
                     if not self._overwrite and _is_taken(destination):
                         raise OutputExistsError(
                             f"{destination} appeared while this job ran. "
-                            "Set overwrite to replace it, or choose another path."
+                            "Set overwrite (--overwrite) to replace it, or choose another path."
                         )
                 last_staging, _ = moves[-1]
                 published = last_staging.parent / staged_manifest.relative_to(last_staging / "new")
@@ -214,4 +214,6 @@ class LocalTransaction:
 
 
 def _is_taken(path: Path) -> bool:
-    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
+    if path.is_symlink() or not path.is_dir():
+        return os.path.lexists(path)
+    return any(map(_is_taken, path.iterdir()))

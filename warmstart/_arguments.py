@@ -1,0 +1,29 @@
+"""Arguments of library calls, which often come from numpy."""
+
+import operator
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from warmstart._errors import ArgumentError
+
+
+def whole_number(name: str, value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} is {value!r:.60}. Give an integer.") from None
+
+
+def array_of_numbers(name: str, value: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ArgumentError(f"The rows of {name} differ in length. Give a full array.") from None
+    # The kind will not do, since bfloat16 and its like share theirs with raw bytes.
+    if not array.dtype.name.startswith(("bool", "int", "uint", "float", "bfloat", "complex")):
+        raise ArgumentError(
+            f"{name} has the dtype {array.dtype}. Give an array or list of numbers."
+        )
+    return array
