@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from warmstart._checkpoints.refusals import damaged
+from warmstart._checkpoints.zip_headers import LOCAL_HEADER_BYTES, LOCAL_MAGIC, member_offset
 from warmstart._errors import LimitError, UnsupportedError, WarmstartError
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import GIB, format_size
@@ -15,8 +16,7 @@ from warmstart._storage.reading import open_reader, read_bytes, stat
 from warmstart._urls import child
 
 WEIGHTS, CONFIG, ASSETS = "model.weights.h5", "config.json", "assets/"
-ZIP_MAGIC = b"PK\x03\x04"
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+ZIP_MAGIC = LOCAL_MAGIC
 _MAX_PART_BYTES = 1 * GIB
 
 
@@ -31,7 +31,7 @@ class Span:
 
 
 def starts_like_archive(head: bytes) -> bool:
-    first_name = head[_LOCAL_HEADER.size :]
+    first_name = head[LOCAL_HEADER_BYTES:]
     known = (name.encode() for name in ("metadata.json", CONFIG, WEIGHTS, ASSETS))
     return head.startswith(ZIP_MAGIC) and first_name.startswith(tuple(known))
 
@@ -84,10 +84,9 @@ class Archive:
                 "be read by range. Unzip it, and name the folder."
             )
         start = max(0, member.header_offset)
-        header = read_bytes(self._storage, self._file, start, start + _LOCAL_HEADER.size)
-        magic, *lengths = _LOCAL_HEADER.unpack(header.ljust(_LOCAL_HEADER.size))
-        offset = start + _LOCAL_HEADER.size + sum(lengths)
-        if magic != ZIP_MAGIC or offset + member.file_size > self._file.size:
+        header = read_bytes(self._storage, self._file, start, start + LOCAL_HEADER_BYTES)
+        offset = member_offset(member, header, self._file.size)
+        if offset is None:
             raise damaged(self.url, f"{WEIGHTS} is not where the zip directory says")
         return Span(self._file, offset, member.file_size, member.CRC)
 

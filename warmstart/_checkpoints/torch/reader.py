@@ -9,7 +9,8 @@ from warmstart._checkpoints.torch.optimizers import find_slots
 from warmstart._checkpoints.torch.tensors import open_tensor
 from warmstart._checkpoints.torch.tree import Place, Tree
 from warmstart._checkpoints.torch.views import Oddity, View, decode
-from warmstart._checkpoints.torch.zip_reader import LOCAL_MAGIC, Archive
+from warmstart._checkpoints.torch.zip_reader import Archive
+from warmstart._checkpoints.zip_headers import LOCAL_MAGIC
 from warmstart._errors import UnsupportedError
 from warmstart._tensor import Tensor
 from warmstart._urls import parent

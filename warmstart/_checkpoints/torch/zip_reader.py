@@ -12,13 +12,12 @@ from warmstart import _crc
 from warmstart._checkpoints.pickles.reader import check_size, read_pickle
 from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.stored import CheckedRange
+from warmstart._checkpoints.zip_headers import LOCAL_HEADER_BYTES, member_offset
 from warmstart._errors import UnknownFormatError, UnsupportedError, WarmstartError
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import KIB, MIB
 from warmstart._storage.reading import read_bytes, read_pieces
 
-LOCAL_MAGIC = b"PK\x03\x04"
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _MAX_DIRECTORY_BYTES = 64 * MIB
 _END_BYTES = 2 * KIB
 
@@ -94,12 +93,12 @@ class Archive:
         """Where a record's bytes begin in the file."""
         if name not in self._places:
             offset = self.records[name].header_offset
-            self._note_place(name, self._window.read_at(offset, _LOCAL_HEADER.size))
+            self._note_place(name, self._window.read_at(offset, LOCAL_HEADER_BYTES))
         return self._places[name]
 
     def find_places(self, names: Sequence[str]) -> None:
         """Do the work of `place_of` in one call, which an object store serves side by side."""
-        size = _LOCAL_HEADER.size
+        size = LOCAL_HEADER_BYTES
         spans = [(self._start + self.records[name].header_offset, size) for name in names]
         headers = memoryview(bytearray(size * len(names)))
         if names:
@@ -134,7 +133,7 @@ class Archive:
         except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, struct.error):
             raise damaged(self.label, "it does not end with a zip directory") from None
         offsets = [info.header_offset for info in infos] or [0]
-        if min(offsets) != 0 or max(offsets) + _LOCAL_HEADER.size > self._size:
+        if min(offsets) != 0 or max(offsets) + LOCAL_HEADER_BYTES > self._size:
             raise damaged(self.label, "its records are not where its zip directory says")
         records = {info.filename.partition("/")[2]: info for info in infos}
         if "data.pkl" not in records:
@@ -145,11 +144,8 @@ class Archive:
         return records
 
     def _note_place(self, name: str, header: bytes) -> None:
-        # Only the local header tells how much padding aligns the record.
-        magic, name_size, extra_size = _LOCAL_HEADER.unpack(header)
-        info = self.records[name]
-        offset = info.header_offset + len(header) + name_size + extra_size
-        if magic != LOCAL_MAGIC or offset + info.file_size > self._size:
+        offset = member_offset(self.records[name], header, self._size)
+        if offset is None:
             raise damaged(self.label, f"its record {name!r} is not where the directory says")
         self._places[name] = self._start + offset
 
