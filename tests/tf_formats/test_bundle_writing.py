@@ -92,10 +92,10 @@ def test_iterators_and_lookup_tables_carry_over(tf, tmp_path):
     assert sorted(keys) == sorted(word.encode() for word in words)
 
 
-def tf1_session(tf, optimizer, rows, parts):
+def tf1_session(tf, optimizer, rows, parts, scope=""):
     """A partitioned table, and a function that trains some of its rows."""
     v1 = tf.compat.v1
-    with tf.Graph().as_default():
+    with tf.Graph().as_default(), v1.variable_scope(scope):
         partitioner = v1.fixed_size_partitioner(parts)
         table = v1.get_variable("emb", (rows, 3), partitioner=partitioner)
         wanted = v1.placeholder(tf.int64, [None])
@@ -111,20 +111,33 @@ def tf1_session(tf, optimizer, rows, parts):
     return session, saver, train
 
 
-@pytest.mark.parametrize("optimizer", ["AdamOptimizer", "AdagradOptimizer", "FtrlOptimizer"])
-def test_partitioned_training_resumes_on_another_number_of_parts(tf, tmp_path, optimizer):
-    session, saver, train = tf1_session(tf, optimizer, len(OLD), parts=2)
+@pytest.mark.parametrize(
+    ("optimizer", "scope", "old_parts", "new_parts"),
+    [
+        ("AdamOptimizer", "", 2, 3),
+        ("AdagradOptimizer", "", 2, 3),
+        ("FtrlOptimizer", "", 2, 3),
+        # In a scope each part's slot has a name of its own, such as dnn/emb/t_0/Adagrad.
+        ("AdagradOptimizer", "dnn", 1, 1),
+        ("AdagradOptimizer", "dnn", 3, 3),
+        ("AdamOptimizer", "m", 3, 2),
+        ("FtrlOptimizer", "linear/model", 2, 2),
+    ],
+)
+def test_partitioned_training_resumes(tf, tmp_path, optimizer, scope, old_parts, new_parts):
+    session, saver, train = tf1_session(tf, optimizer, len(OLD), old_parts, scope)
     train([0, 1, 2]), train([0, 3])
     with session.graph.as_default():
         saver.save(session, str(tmp_path / "run" / "model"), write_meta_graph=False)
-    remap(tmp_path / "run", tmp_path / "out", "emb")
-    new_session, new_saver, new_train = tf1_session(tf, optimizer, len(NEW), parts=3)
+    remap(tmp_path / "run", tmp_path / "out", f"{scope}/emb".lstrip("/"))
+    new_session, new_saver, new_train = tf1_session(tf, optimizer, len(NEW), new_parts, scope)
     with new_session.graph.as_default():
         new_saver.restore(new_session, str(tmp_path / "out"))
     expected = train(ids(KEPT, OLD))[ids(KEPT, OLD)]
     np.testing.assert_array_equal(new_train(ids(KEPT, NEW))[ids(KEPT, NEW)], expected)
     if optimizer != "AdamOptimizer":
-        accumulator = read_all(tmp_path / "out")[f"emb/{optimizer.removesuffix('Optimizer')}"]
+        arrays, role = read_all(tmp_path / "out"), optimizer.removesuffix("Optimizer")
+        accumulator = next(array for name, array in arrays.items() if name.endswith(role))
         assert (accumulator[NEW.index("new")] == np.float32(0.1)).all()
 
 

@@ -8,19 +8,9 @@ from itertools import islice
 
 from warmstart._bindings.slot_fills import ACCUMULATORS, STARTS_AT_ZERO
 from warmstart._checkpoints.model import Slot
+from warmstart._checkpoints.saver_slots import saver_slot
 
-_TF_ROLES = {
-    "Adadelta": ("adadelta",),
-    "Adagrad": ("accumulator",),
-    "Adam": ("m", "v"),
-    "AdamW": ("m", "v"),
-    "Ftrl": ("accumulator", "linear"),
-    "Momentum": ("momentum",),
-    "ProximalAdagrad": ("accumulator",),
-    "RMSProp": ("rms", "momentum", "momentum"),
-}
 _ROLES = STARTS_AT_ZERO | ACCUMULATORS
-_TF_NAMED = re.compile(rf"(.+)/({'|'.join(_TF_ROLES)})(?:_(\d{{1,3}}))?")
 _TF_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _TF_LINK = "/.OPTIMIZER_SLOT/"
 _KERAS = re.compile(r"(?:^|[/:])optimizer/(?:vars|_variables)/\d+(?:/|$)")
@@ -69,9 +59,8 @@ def _torchrec_clue(name: str, names: Collection[str]) -> Clue | None:
 
 
 def _clue_in(name: str, names: Collection[str]) -> Clue | None:
-    if found := _TF_NAMED.fullmatch(name):
-        roles = _TF_ROLES[found[2]]
-        return Clue(roles[int(found[3] or 0) % len(roles)], found[1], by_shape=False)
+    if slot := saver_slot(name, names):
+        return Clue(slot.role, slot.variable, by_shape=False)
     if _TF_LINK in name:
         role = name.removesuffix(_TF_VALUE).rpartition("/")[2]
         return Clue(role, name.partition(_TF_LINK)[0] + _TF_VALUE, by_shape=False)

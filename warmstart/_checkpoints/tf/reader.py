@@ -1,11 +1,15 @@
 """Turn a bundle's index into tensors."""
 
+import copy
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from warmstart._boxes import Box
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.refusals import damaged
+from warmstart._checkpoints.saver_slots import partitioned_variable
 from warmstart._checkpoints.stored import MAX_RANK, CheckedRange, StoredTensor
 from warmstart._checkpoints.tf.entries import TYPE_NAMES, WHOLE_AXIS, Entry, shard_url, slice_key
 from warmstart._checkpoints.tf.object_graph import GRAPH_KEY, ObjectGraph
@@ -90,20 +94,30 @@ class _Index:
         self.codes: dict[str, int] = {}
 
     def tensors(self) -> dict[str, Tensor]:
+        entries = {
+            key.decode("utf-8", "surrogateescape"): Entry.decode(value)
+            for key, value in self._table.items()
+            if key and not key.startswith(b"\0")
+        }
         tensors: dict[str, Tensor] = {}
         first_names: dict[Entry, str] = {}
-        for key, value in self._table.items():
-            if not key or key.startswith(b"\0"):
-                continue
-            name, entry = key.decode("utf-8", "surrogateescape"), Entry.decode(value)
+        sliced: dict[object, dict[str, Entry]] = defaultdict(dict)
+        for name, entry in entries.items():
             self.codes[name] = entry.code
             self._check(name, entry)
-            tensor = self._sliced(name, key, entry) if entry.slices else self._stored(name, entry)
+            if entry.slices:
+                variable = partitioned_variable(name, entries)
+                # The names of one slot's parts are equally long, whatever their numbers.
+                slot = variable, name.rpartition("/")[2], len(name), entry.shape, entry.code
+                sliced[slot if variable else name][name] = entry
+                continue
+            tensor = tensors[name] = self._stored(name, entry)
             shares = isinstance(tensor, StoredTensor) and entry.size
             if shares and first_names.setdefault(entry, name) != name:
                 tensor.alias_of = first_names[entry]
-            tensors[name] = tensor
-        return tensors
+        for parts in sliced.values():
+            tensors |= self._joined(parts)
+        return {name: tensors[name] for name in entries}
 
     def _check(self, name: str, entry: Entry) -> None:
         if entry.code not in TYPE_NAMES:
@@ -128,8 +142,18 @@ class _Index:
             self._storage, file, name, entry.offset, entry.shape, dtype, checked=checked
         )
 
-    def _sliced(self, name: str, key: bytes, entry: Entry) -> Tensor:
-        tiles = []
+    def _joined(self, parts: Mapping[str, Entry]) -> dict[str, Tensor]:
+        """A slot whose slices lie under several names is one tensor, tied to all of them."""
+        (first, entry), *others = parts.items()
+        tiles = [tile for name, part in parts.items() for tile in self._tiles(name, part)]
+        whole = TiledTensor(f"tensor {first!r} in {self._url}", entry.shape, entry.dtype, tiles)
+        alias = copy.copy(whole)
+        alias.alias_of = first
+        return {first: whole} | {name: alias for name, _ in others}
+
+    def _tiles(self, name: str, entry: Entry) -> list[tuple[Box, Tensor]]:
+        key = name.encode("utf-8", "surrogateescape")
+        tiles: list[tuple[Box, Tensor]] = []
         for extents in entry.slices:
             if len(extents) != len(entry.shape):
                 raise ValueError(f"a slice of tensor {name!r} has another rank")
@@ -141,5 +165,4 @@ class _Index:
                 for (start, length), size in zip(extents, entry.shape, strict=True)
             )
             tiles.append((place, self._stored(name, part)))
-        label = f"tensor {name!r} in {self._url}"
-        return TiledTensor(label, entry.shape, entry.dtype, tiles)
+        return tiles

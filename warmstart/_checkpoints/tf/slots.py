@@ -1,36 +1,26 @@
 """Which tensors of a bundle are optimizer state, and whose."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from warmstart._checkpoints.model import Slot
+from warmstart._checkpoints.saver_slots import saver_slot
 from warmstart._checkpoints.tf.object_graph import Node, ObjectGraph
 from warmstart._tensor import Tensor
 
-# A TensorFlow 1 optimizer names its slots `VARIABLE/Adam`, `VARIABLE/Adam_1` and so on.
-_ROLES_BY_NAME = {
-    "Adadelta": ("accum_grad", "accum_update"),
-    "Adagrad": ("accumulator",),
-    "AdagradDA": ("gradient_accumulator", "gradient_squared_accumulator"),
-    "Adam": ("m", "v"),
-    "AdamW": ("m", "v"),
-    "Ftrl": ("accum", "linear"),
-    "Momentum": ("momentum",),
-    "ProximalAdagrad": ("accumulator",),
-    "RMSProp": ("rms", "momentum", "momentum"),
-}
-_SLOT_NAME = re.compile(rf"(.+)/({'|'.join(_ROLES_BY_NAME)})(?:_(\d{{1,3}}))?")
-
 # A Keras optimizer keeps a list for each role, in the order of the variables that it trains.
 _ROLES_BY_LIST = {
+    "_accumulated_delta_vars": "accum_update",
+    "_accumulated_grads": "accum_grad",
     "_accumulated_gradients": "gradient_accumulator",
     "_model_variables_moving_average": "average",
+    "_u": "exp_inf",
     "_velocities": "velocity",
+    "_velocity_hats": "vhat",
 }
 
 
 def find_slots(tensors: Mapping[str, Tensor], graph: ObjectGraph | None) -> dict[str, Slot]:
-    slots = dict(_named_slots(tensors))
+    slots = {name: slot for name in tensors if (slot := saver_slot(name, tensors))}
     if graph:
         for node in graph.nodes:
             slots.update(_keras_slots(graph, node))
@@ -42,14 +32,6 @@ def find_slots(tensors: Mapping[str, Tensor], graph: ObjectGraph | None) -> dict
         for name, slot in slots.items()
         if name in tensors
     }
-
-
-def _named_slots(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, Slot]]:
-    for name in tensors:
-        if found := _SLOT_NAME.fullmatch(name):
-            roles = _ROLES_BY_NAME[found[2]]
-            # A second optimizer of the same kind counts on from the first.
-            yield name, Slot(found[1], roles[int(found[3] or 0) % len(roles)])
 
 
 def _keras_slots(graph: ObjectGraph, optimizer: Node) -> Iterator[tuple[str, Slot]]:
