@@ -45,6 +45,8 @@ def assert_follows(old, new, fill, axis=0):
         ("emb", "emb/Adam", 0),
         ("emb", "emb/Adam_1", 0),
         ("emb", "emb/Adagrad", 1),
+        ("emb", "emb/AdagradDA", 0),
+        ("emb", "emb/AdagradDA_1", 1),
         ("emb", "emb/Ftrl", 1),
         ("emb", "emb/Ftrl_1", 0),
         ("emb", "OptimizeLoss/emb/Momentum", 0),
@@ -141,6 +143,8 @@ def test_slot_of_links_any_tensor_and_leaves_its_step_alone(load):
         ({"state.0.sum": (5,)}, "each of the 5 rows of 'emb'.*state.0.\\*"),
         ({"state.0.sum": (15,)}, "each of the 5 rows"),
         ({"state.0.sum": (5,), "state.1.sum": (5,), "bias": (5,)}, "each of the 5 rows"),
+        ({"a.state.0.sum": (5,), "state.0.exp_avg": (5,), "bias": (5,)}, "each of the 5 rows"),
+        ({"state.0.exp_avg_sq_row": (5,), "state.1.exp_avg_sq": (5,), "bias": (5,)}, "5 rows"),
         ({"state.0.exp_avg": (1001,)}, "flattened state of 'emb'"),
         ({"state.emb.sum": (15,)}, "3 values for each row"),
         ({"state.emb.exp_avg": (3, 3)}, "does not follow"),
@@ -151,8 +155,37 @@ def test_state_that_may_count_rows_is_refused_until_the_job_decides(load, extra,
     with pytest.raises(warmstart.WarmstartError, match=message) as caught:
         load({"emb": (5, 2), **extra}, EMB)
     assert caught.value.code == "ambiguous_tensor"
-    assert "emb" in load({"emb": (5, 2), **extra}, EMB, unchanged=["state.*"])
-    assert "emb" in load({"emb": (5, 2), **extra}, EMB, exclude=["state.*"])
+    assert "emb" in load({"emb": (5, 2), **extra}, EMB, unchanged=["*state.*"])
+    assert "emb" in load({"emb": (5, 2), **extra}, EMB, exclude=["*state.*"])
+
+
+def test_row_wise_state_follows_if_the_bias_of_its_shape_moves_alike(load):
+    shapes = {"emb": (5, 2)} | dict.fromkeys(["bias", "state.0.sum", "state.1.sum"], (5,))
+    new = load(shapes, EMB, {"name": "bias", "rows": "items"})
+    assert_follows(load.old["state.0.sum"], new["state.0.sum"], 1)
+    with pytest.raises(warmstart.WarmstartError, match="nothing links"):
+        load(shapes | {"users": (5, 3)}, EMB, {"name": "bias", "rows": "items"})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_vector_that_may_be_a_table_s_only_state_draws_a_warning(load):
+    shapes = {"emb": (5, 2), "bias": (5,), "state.0.sum": (5,)}
+    (warning,) = load(shapes, EMB, unchanged=["bias"]).report.warnings
+    assert "'state.0.sum' is copied unchanged" in warning
+    assert not load(shapes | {"state.1.sum": (5, 2)}, EMB, unchanged=["bias"]).report.warnings
+    assert not load(shapes, EMB, unchanged=["bias", "state.*"]).report.warnings
+
+
+def test_two_values_a_row_are_not_taken_for_one_a_column(load):
+    with pytest.raises(warmstart.WarmstartError, match="2 values for each row"):
+        load({TABLE: (5, 10), f"{TABLE}.t.momentum1": (10,)}, {"name": TABLE, "rows": "items"})
+    assert load({"emb": (5, 10), "emb.col_var": (10,)}, EMB)["emb.col_var"].shape == (10,)
+
+
+def test_a_forgotten_head_is_named_in_the_refusal_of_its_state(load):
+    shapes = dict.fromkeys(["emb", "head", "state.0.exp_avg", "state.1.exp_avg"], (5, 2))
+    with pytest.raises(warmstart.WarmstartError, match="'head'.*name each .*slot_of: \"VARIABLE"):
+        load(shapes, EMB)
 
 
 def test_a_linked_slot_in_unchanged_draws_a_warning(load):

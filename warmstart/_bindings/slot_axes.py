@@ -17,6 +17,10 @@ def slot_vocabularies(
     axes = _kept_axes(slot, role, variable)
     if axes is None:
         return None
+    # k values for each row can add up to the length of a row.
+    per_column = len(slot) == 1 and axes == {0: 1} and role not in _COLUMN_ROLES
+    if per_column and 0 in vocabularies and variable[0] and slot[0] % variable[0] == 0:
+        return None
     return {own: vocabularies[axis] for own, axis in axes.items() if axis in vocabularies}
 
 

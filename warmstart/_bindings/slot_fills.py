@@ -30,7 +30,7 @@ _WEIGHT_AVERAGES = frozenset({"ax", "average"})
 
 @dataclass(frozen=True)
 class SmallestOrZero(SmallestValue):
-    """For state of unknown role. An accumulator is never negative, so what is starts at zero."""
+    """An accumulator is never negative. What is, such as Keras's average of the weights, gets 0."""
 
     def fit(self, old: Tensor, maps: Mapping[int, RowMap], context: FitContext) -> Fill:
         minima = (summary.minimum for summary in context.summaries.values())
@@ -46,4 +46,4 @@ def never_updated(role: str | None, variable: Binding | None) -> InitOptions | I
         return InitOptions(kind="zeros")
     if word in _WEIGHT_AVERAGES:
         return variable.init if variable else None
-    return SmallestValue() if word in ACCUMULATORS else SmallestOrZero()
+    return SmallestOrZero()

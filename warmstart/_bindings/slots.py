@@ -62,6 +62,7 @@ def follow_variables(
             linker.follow(name, owners, rule)
         else:
             linker.check_unlinked(name)
+    linker.warn_of_row_wise_state()
     return links
 
 
@@ -75,6 +76,8 @@ class _Linker:
         self.links = SlotLinks()
         self._tensors, self._clues, self._bindings = tensors, clues, bindings
         variables = [name for name in tensors if name not in clues]
+        self._left_by_shape: list[str] = []
+        self._have_state: set[str] = set()
         self._finder = VariableFinder(variables)
         self._by_shape: dict[Shape, list[str]] = defaultdict(list)
         self._count_by_shape: Counter[Shape] = Counter()
@@ -88,7 +91,8 @@ class _Linker:
                     num_unbound[shape] += 1
                 if name in bindings or num_unbound[shape] <= 16:
                     self._by_shape[shape].append(name)
-        self._peers = Counter(map(self._peer_group, clues))
+        holders = {(self._peer_group(name), _parameter_of(name) or name) for name in clues}
+        self._peers = Counter(group for group, _ in holders)
 
     def stated_owner(self, name: str, rule: TensorRule) -> list[str]:
         assert rule.slot_of is not None
@@ -109,9 +113,10 @@ class _Linker:
         owners = self._by_shape.get(shape, []) if clue.by_shape and shape else []
         if not owners or clue.stem in named:
             return named
-        # With more state of one kind than variables of its shape, some is another's, row-wise.
-        crowded = self._peers[self._peer_group(name)] > self._count_by_shape[shape]
-        return [] if crowded else owners
+        # With more parameters' state than variables of its shape, some is another's, row-wise.
+        if self._peers[self._peer_group(name)] > self._count_by_shape[shape]:
+            return owners if self._all_would_move_alike(name, owners[0]) else []
+        return owners
 
     def follow(self, name: str, owners: Sequence[str], rule: TensorRule | None) -> None:
         maps = [self._map_from(name, owner) for owner in owners]
@@ -121,13 +126,18 @@ class _Linker:
             raise AmbiguousTensorError(
                 f"The optimizer state {name!r} could belong to any of "
                 f"{first_few([moving[0], *still, *moving[1:]])}, which are not remapped "
-                f"alike. Say which under `tensors`, as in {_example(name, moving[0])}."
+                "alike. If one vocabulary indexes them all, name each under `tensors`. "
+                f"Otherwise say there whose it is, as in {_example(name, 'VARIABLE')}. "
+                "An optimizer numbers its state in the order in which it was given the variables."
             )
         if maps[0] is None:
             raise self._misfit(name, owners[0], stated=rule is not None)
         if not maps[0]:
             self.links.settled.add(name)
+            if rule is None and self._clues[name].stem is None:
+                self._left_by_shape.append(name)
             return
+        self._have_state.update(self._tensors[owner].alias_of or owner for owner in owners)
         stated = (rule.init or rule.slot_init) if rule else None
         init = stated or self._fill(name, owners)
         note = f"optimizer state of {' or '.join(owners[:3])}"
@@ -172,6 +182,30 @@ class _Linker:
                 )
         self.links.settled.add(name)
 
+    def warn_of_row_wise_state(self) -> None:
+        """A vector that stays with a variable of its shape may be all the state of a table."""
+        for table, binding in self._bindings.items():
+            tensor = self._tensors[table]
+            is_table = len(tensor.shape) > 1 and 0 in binding.vocabularies
+            has_state = (tensor.alias_of or table) in self._have_state
+            if not is_table or has_state or table in self._clues:
+                continue
+            rows = tensor.shape[:1]
+            if names := [name for name in self._left_by_shape if self._tensors[name].shape == rows]:
+                self.links.warnings.append(
+                    f"The optimizer state {first_few(names)} is copied unchanged, since another "
+                    f"variable has its shape. But {table!r} has no state, and as many rows. If it "
+                    f"is that table's, add {_example(names[0], table)} under `tensors`."
+                )
+
+    def _all_would_move_alike(self, name: str, owner: str) -> bool:
+        """Whether every variable that the slot fits would move it as `owner` does."""
+        moved = self._map_from(name, owner)
+        others = (other for group in self._by_shape.values() for other in group)
+        return bool(moved) and all(
+            self._map_from(name, other) == moved for other in others if self._fits(name, other)
+        )
+
     def _looks_flattened(self, shape: Shape, table_size: int) -> bool:
         if len(shape) != 1 or shape[0] < _SMALLEST_FLATTENED:
             return False
@@ -203,11 +237,12 @@ class _Linker:
         slot, variable = self._tensors[name].shape, self._tensors[owner].shape
         return slot_vocabularies(slot, None, variable, {}) is not None
 
-    def _peer_group(self, name: str) -> tuple[str, str | None, Shape]:
-        """The same for `state.0.sum` and `state.1.sum` of one optimizer, if their shapes are."""
-        optimizer, _, number = name.rpartition(".")[0].rpartition(".")
-        group = optimizer if number.isdigit() else name
-        return group, self._clues[name].role, self._tensors[name].shape
+    def _peer_group(self, name: str) -> tuple[str, Shape]:
+        """The same for numbered state of one shape, in one optimizer or, for a vector, in any."""
+        shape, parameter = self._tensors[name].shape, _parameter_of(name)
+        if parameter is None:
+            return name, shape
+        return parameter.rpartition(".")[0] if len(shape) > 1 else "", shape
 
     def _misfit(self, name: str, owner: str, *, stated: bool) -> Exception:
         slot, variable = self._tensors[name].shape, self._tensors[owner].shape
@@ -229,8 +264,13 @@ class _Linker:
         )
 
 
+def _parameter_of(slot: str) -> str | None:
+    """`state.0` for `state.0.sum`: what the state of one numbered torch parameter begins with."""
+    parameter = slot.rpartition(".")[0]
+    return parameter if parameter.rpartition(".")[2].isdigit() else None
+
+
 def _example(slot: str, variable: str) -> str:
     """A rule that links the slot, and with it the rest of a torch parameter's state."""
-    parameter = slot.rpartition(".")[0]
-    name = f"{parameter}.*" if parameter.rpartition(".")[2].isdigit() else slot
+    name = f"{parameter}.*" if (parameter := _parameter_of(slot)) else slot
     return f'{{name: "{name}", slot_of: "{variable}"}}'
