@@ -175,6 +175,12 @@ def test_a_renamed_tensor_lands_where_its_name_says(through, pattern, to, expect
     assert through(old, rename=[{"pattern": pattern, "to": to}]) == {**expected, "epoch": 2}
 
 
+def test_a_renamed_tensor_keeps_its_turn(through):
+    old = {"model": {key: torch.ones(1) for key in ("emb", "hidden", "head")}}
+    new = through(old, rename=[{"pattern": "model.emb", "to": "model.items"}])
+    assert list(new["model"]) == ["items", "hidden", "head"]
+
+
 def test_a_rename_cannot_replace_another_value(through):
     with pytest.raises(warmstart.WarmstartError, match="key 'epoch'"):
         through({"a": torch.ones(1), "epoch": 2}, rename=[{"pattern": "a", "to": "epoch"}])

@@ -50,6 +50,10 @@ def place_in_tree(tree: Tree, arrivals: Mapping[str, Arrival]) -> object | None:
             _add(parent, key.removesuffix(f".{keys[-1]}"), inner, name, taken)
             parent, key = inner, keys[-1]
         _add(parent, key, arrival.node, name, taken)
+    ranks = {name: rank for rank, name in enumerate(arrivals)}
+    for prefix, parent in dicts.items():
+        if id(parent) in taken:
+            _order_tensors(parent, prefix, ranks)
     _prune(branches)
     return root
 
@@ -74,6 +78,19 @@ def _add(parent: Node, key: str, value: Node, name: str, taken: dict[int, set[st
         )
     taken[id(parent)].add(key)
     parent.pairs.append((key, value))
+
+
+def _order_tensors(parent: Node, prefix: str, ranks: Mapping[str, int]) -> None:
+    """A renamed weight keeps its turn, which tells whose a numbered optimizer state is."""
+    pairs = parent.pairs
+    ranked = {
+        at: ranks[prefix + key]
+        for at, (key, _) in enumerate(pairs)
+        if isinstance(key, str) and prefix + key in ranks
+    }
+    ordered = [pairs[at] for at in sorted(ranked, key=ranked.__getitem__)]
+    for at, pair in zip(ranked, ordered, strict=True):
+        pairs[at] = pair
 
 
 def _prune(branches: Sequence[Branch]) -> None:

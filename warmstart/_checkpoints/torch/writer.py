@@ -26,6 +26,7 @@ def lay_out(request: OutputRequest) -> Layout:
     made = [tensor for tensor in request.tensors if tensor.name not in viewers]
     arrivals, storages = _describe(made, extras.leaves if extras else {}, carried)
     arrivals |= {name: Arrival(leaf.node, leaf.place) for name, leaf in viewers.items()}
+    arrivals = {tensor.name: arrivals[tensor.name] for tensor in request.tensors}
     warnings = _stale_objects(request, arrivals)
     warnings += parted_views(made, extras.leaves) if extras else []
     root = place_in_tree(extras.tree, arrivals) if extras else None
