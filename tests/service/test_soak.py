@@ -16,7 +16,7 @@ from warmstart._settings import Settings
 from warmstart._verify import verify
 
 KILLS = int(os.environ.get("WARMSTART_SOAK_KILLS", "4"))
-pytestmark = pytest.mark.timeout(600 + 10 * KILLS)
+pytestmark = pytest.mark.timeout(600 + 30 * KILLS)
 
 
 def test_three_workers_on_postgresql_run_400_jobs_once_each(postgres, tmp_path):

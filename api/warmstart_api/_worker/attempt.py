@@ -80,6 +80,8 @@ class Attempt:
             ending = self._supervise(self._order)
             if isinstance(ending, Done):
                 self._cleared = lease.attempt
+                if self._progress:
+                    self._progress["done"] = self._progress["total"]
                 return Outcome("succeeded", ending.report, ending.output_stamp)
             self._clear(lease.attempt)
         elif isinstance(ending, Done):
