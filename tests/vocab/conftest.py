@@ -20,7 +20,7 @@ def aligned(scratch):
 
     def align(old, new, *, rows=None, memory=1 << 28, threads=1, monitor=None, **keys):
         spec = Job(vocabularies={"items": {"old": old, "new": new, **keys}}).vocabularies["items"]
-        context = AlignContext(Router(), scratch, monitor or Unmonitored(), memory, threads)
+        context = AlignContext(Router(), scratch, monitor or Unmonitored(), memory, threads, 0)
         indexed = None if rows is None else IndexedAxis("emb", 0, rows)
         return align_vocabulary("items", spec, context, indexed)
 

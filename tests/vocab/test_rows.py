@@ -137,6 +137,7 @@ REFUSALS = [
         "vocab_size_mismatch",
         "'c' has the id 2.*`skip: 1`.*`limit: 2`",
     ),
+    (side("xab", skip=1), ["a"], {"rows": 3}, "vocab_size_mismatch", "file has 3 rows.*`limit: 2`"),
     (side("ab", padding=3), ["a"], {"rows": 4}, "vocab_size_mismatch", "5 rows.*`padding: 2`"),
     (side("ab", padding=1, num_rows=4), ["a"], {}, "vocab_size_mismatch", "leaves 2 spare"),
     (side("a"), side("abc", num_rows=2), {}, "vocab_size_mismatch", "at least 3"),
@@ -172,6 +173,43 @@ def test_an_id_past_the_table_is_refused_by_its_token(aligned, saved):
     old = saved("old.json", json.dumps({"a": 0, "stray": 9}))
     with pytest.raises(warmstart.WarmstartError, match="9 rows: the token 'stray' has the id 9"):
         aligned(old, ["a"], rows=9)
+    with pytest.raises(warmstart.WarmstartError, match="9`: the token 'stray' has the id 9"):
+        aligned({"path": old, "num_rows": 9}, ["a"], rows=9)
+
+
+def test_buckets_sit_just_ahead_of_the_first_id(aligned, saved):
+    old = {"path": saved("old.json", '{"a": 3}'), "oov_buckets": 1, "oov_position": "before"}
+    new = {"path": saved("new.json", '{"a": 4}'), "oov_buckets": 2}
+    assert entries(aligned(old, new)) == [0, 1, M, M, 3]
+    assert entries(aligned(old, side("a", before=list("pn")))) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("mode", "rows"), [("replace", [0, 1, 3, M]), ("append", [0, 1, 2, 3, M])])
+def test_rows_ahead_of_the_old_ids_match_new_names_by_position(aligned, saved, mode, rows):
+    result = aligned(
+        saved("old.json", '{"a": 2, "b": 3}'), side("bc", before=list("pu")), mode=mode
+    )
+    assert (entries(result), result.report.num_missing, result.warnings) == (rows, 1, [])
+
+
+def test_a_name_that_the_old_file_lists_does_not_match_by_position(aligned, saved):
+    result = aligned(saved("old.json", '{"a": 1, "p": 2}'), side("a", before=["p"]))
+    assert entries(result) == [2, 1]
+
+
+def test_doubts_about_the_vocabulary_of_a_values_fill_reach_the_report(saved, tmp_path):
+    for name in ("table", "values"):
+        np.save(tmp_path / name, np.ones((2, 1), np.float32))
+    counted = saved("counts.txt", "3 c\n2 d\n")
+    init = {"kind": "values", "path": tmp_path / "values.npy", "vocabulary": counted}
+    arrays = warmstart.load(
+        {
+            "source": tmp_path / "table.npy",
+            "vocabularies": {"items": {"old": list("ab"), "new": list("abc")}},
+            "tensors": [{"name": "array", "rows": "items", "init": init}],
+        }
+    )
+    assert any("counts.txt looks like a file of counts" in text for text in arrays.report.warnings)
 
 
 def test_reserved_names_must_fit_ahead_of_stated_ids(aligned, saved):

@@ -82,6 +82,13 @@ def test_other_libraries_read_what_is_saved(aligned):
     assert list(pd.read_parquet(saved_as(".parquet")).token) == names
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".tsv.gz", ".parquet"])
+def test_the_saved_column_keeps_its_name(aligned, rows_of, saved, suffix):
+    new = {"path": saved("new.csv", "n,item_id\n1,b\n2,a\n"), "column": "item_id"}
+    path = saved(f"out{suffix}", content(aligned(["a"], new).vocab_file(f"out{suffix}")))
+    assert rows_of(path) == rows_of(path, column="item_id") == ["b", "a"]
+
+
 def test_integers_are_saved_as_integers(aligned):
     data = content(aligned([5], [5, -(2**63)]).vocab_file("v.npy"))
     assert np.load(io.BytesIO(data)).tolist() == [5, -(2**63)]

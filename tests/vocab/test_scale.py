@@ -1,6 +1,7 @@
 """Vocabularies larger than the memory allowed."""
 
 import base64
+import re
 import shutil
 import tracemalloc
 from unittest import mock
@@ -8,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import warmstart
 from tests.vocab.results import content, entries
 from warmstart._errors import (
     BudgetError,
@@ -37,6 +39,10 @@ def files(tmp_path_factory):
     (folder / "new.txt").write_text(lines(new))
     (folder / "longer.txt").write_text(lines(np.arange(SIZE + 3000)))
     return folder, np.where(new < SIZE, new, -1)
+
+
+def advised(refusal):
+    return int(re.search(r"Set max_memory to at least (\d+)MiB", str(refusal.value))[1]) * MIB
 
 
 def peak_of(work):
@@ -107,8 +113,9 @@ def test_a_few_long_tokens_do_not_widen_the_others(aligned, saved):
     result, peak = peak_of(lambda: aligned(old, new, memory=48 * MIB))
     assert peak < 48 * MIB
     assert entries(result) == [*range(1, 50_002), -1]
-    with pytest.raises(BudgetError, match=r"for a token of .* Raise max_memory by at least \d+MiB"):
+    with pytest.raises(BudgetError, match="for a token of 1 MiB") as refusal:
         aligned(old, new, memory=MINIMUM_MEMORY)
+    assert entries(aligned(old, new, memory=advised(refusal))) == entries(result)
 
 
 def test_a_line_past_the_limit_is_refused(aligned, saved):
@@ -116,12 +123,13 @@ def test_a_line_past_the_limit_is_refused(aligned, saved):
         aligned(saved("old.txt", b"x" * 17 * MIB), ["a"], memory=1024 * MIB)
 
 
-def test_json_that_does_not_fit_says_what_it_needs(aligned, saved):
-    path = saved("vocab.json", str(list(range(100_000))))
-    with pytest.raises(BudgetError, match=r"to parse .*vocab.json, which needs \d") as refusal:
-        aligned(path, path, memory=MINIMUM_MEMORY)
-    more = int(str(refusal.value).split("at least ")[1].removesuffix("MiB."))
-    assert aligned(path, path, memory=MINIMUM_MEMORY + more * MIB).report.num_present == 100_000
+def test_json_that_does_not_fit_names_a_budget_that_is_enough_for_both_sides(saved):
+    old, new = (saved(f"{size}.json", str(list(range(size)))) for size in (150_000, 450_000))
+    job = {"vocabularies": {"items": {"old": old, "new": new}}}
+    with pytest.raises(BudgetError, match=r"to parse .*json, which needs \d") as refusal:
+        warmstart.run({**job, "max_memory": "24MiB"})
+    report = warmstart.run({**job, "max_memory": advised(refusal)})
+    assert report.vocabularies["items"].num_present == 150_000
 
 
 def test_too_little_scratch_is_refused(aligned, files):

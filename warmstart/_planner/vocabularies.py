@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from warmstart._errors import JobError, VocabSizeError
 from warmstart._memory import RECORD_BYTES
@@ -51,10 +52,17 @@ def align_all(
     for name, vocabulary in job.vocabularies.items():
         memory = context.budget.require(minimum_memory(vocabulary), "for this job", later=moving)
         aligning = AlignContext(
-            context.storage, context.scratch, context.monitor, memory, context.settings.thread_count
+            context.storage,
+            context.scratch,
+            context.monitor,
+            memory,
+            context.settings.thread_count,
+            overhead=context.budget.limit - memory + moving,
         )
-        aligned[name] = align_vocabulary(name, vocabulary, aligning, indexed.get(name))
-        warnings += aligned[name].warnings
+        result = align_vocabulary(name, vocabulary, aligning, indexed.get(name))
+        warnings += result.warnings
+        # A `values` fill reads its vocabulary later, and its warnings belong to the job too.
+        aligned[name] = replace(result, warnings=warnings)
     return aligned
 
 

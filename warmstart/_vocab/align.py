@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from warmstart._errors import BudgetError
 from warmstart._job import Vocabulary, VocabularySource
 from warmstart._protocols import MISSING, PADDING
 from warmstart._vocab.aligned import Aligned
@@ -20,6 +21,7 @@ from warmstart._vocab.unnamed_rows import (
     leading_rows_warning,
     map_buckets,
     named_rows,
+    with_leading_names,
 )
 from warmstart._vocab.workspace import MINIMUM_MEMORY, AlignContext, Workspace
 
@@ -39,7 +41,8 @@ def align_vocabulary(
     libraries = minimum_memory(spec) - MINIMUM_MEMORY
     if libraries:
         Workspace(context).require(minimum_memory(spec), f"for vocabulary {name!r}")
-        context = replace(context, memory=context.memory - libraries)
+        overhead = None if context.overhead is None else context.overhead + libraries
+        context = replace(context, memory=context.memory - libraries, overhead=overhead)
     sizes = [(source, _size(source, context)) for source in (spec.old, spec.new)]
     space = Workspace(context, sum(size for _, size in sizes))
     # The size of a text file tells enough to refuse before reading it.
@@ -49,6 +52,7 @@ def align_vocabulary(
     warnings = [*old_entries.listing.warnings, *new_entries.listing.warnings]
     old = old_side(old_entries, indexed)
     new = new_side(new_entries, old, space, warnings)
+    old = with_leading_names(old, new, space)
     if spec.mode == "replace":
         new = padded(new, spec.new, old, warnings)
 
@@ -73,7 +77,8 @@ def align_vocabulary(
     row_map = make_row_map(space, old_ids, old.num_rows, old_named, output.bucket_rows)
     space.advance(1.0)
     warnings = list(dict.fromkeys(warnings))
-    return Aligned(row_map, report, warnings, reordered, old, output, space)
+    column = next((s.column for s in (spec.old, spec.new) if isinstance(s.column, str)), None)
+    return Aligned(row_map, report, warnings, reordered, old, output, column, space)
 
 
 def read_both(
@@ -83,7 +88,12 @@ def read_both(
     labels = [f"`{side}` of vocabulary {name!r}" for side in ("old", "new")]
     # Other formats hold the interpreter's lock, or much of the memory, while they are parsed.
     if space.threads == 1 or not all(s.path and format_of(s) == "text" for s in (old, new)):
-        return read_entries(old, labels[0], space), read_entries(new, labels[1], space)
+        try:
+            old_entries = read_entries(old, labels[0], space)
+        except BudgetError:
+            read_entries(new, labels[1], space)  # Its refusal names what is enough for both.
+            raise
+        return old_entries, read_entries(new, labels[1], space)
     with ThreadPoolExecutor(1) as pool:
         new_entries = pool.submit(read_entries, new, labels[1], space)
         try:

@@ -24,15 +24,18 @@ class Aligned:
     row_map: RowMap
     report: VocabularyReport
     warnings: list[str]
+    """Grows when `missing_rows_in` has doubts about its file."""
     reordered: bool
     """Whether `append` gave a token another row than `new` does."""
     _old: Side
     _output: Side
+    _column: str | None
+    """What the job calls the tokens' column."""
     _space: Workspace
 
     def vocab_file(self, url: str) -> PackedFile:
         """`save_vocab`. Refuses at once what the format of `url` cannot hold."""
-        return vocab_file(url, self._output, self._space)
+        return vocab_file(url, self._output, self._column, self._space)
 
     def map_file(self, url: str) -> PackedFile:
         return map_file(url, self.row_map)

@@ -36,6 +36,8 @@ class Entries:
     """The tokens in each class of length."""
     ids: range | None = None
     """From the lowest stated id to the highest."""
+    first_id: int | None = None
+    """The lowest id that the whole file states."""
     file_rows: int = 0
     """The rows that the whole file stands for, outside the window too."""
 
@@ -54,8 +56,11 @@ def read_entries(source: VocabularySource, label: str, space: Workspace) -> Entr
     entries = Entries(listing)
     spool = Spool(space.scratch, store_allowance(space))
     stop = None if source.limit is None else source.skip + source.limit
-    total = 0
-    for batch in _in_row_order(listing):
+    batches = _in_row_order(listing)
+    total = listing.skipped_lines
+    for batch in batches:
+        if entries.first_id is None and batch.ids is not None:
+            entries.first_id = int(batch.ids[0])
         window = batch[max(0, source.skip - total) : None if stop is None else max(0, stop - total)]
         total += len(batch)
         entries.file_rows = total if batch.ids is None else int(batch.ids[-1]) + 1

@@ -144,7 +144,7 @@ def _with_old_padding(side: Side, source: VocabularySource) -> Side:
 def _check_capacity(side: Side, capacity: int) -> None:
     if side.used_rows > capacity:
         raise VocabSizeError(
-            f"{_account(side)}, more than its `num_rows: {capacity}`. "
+            f"{_account(side)}, more than its `num_rows: {capacity}`{_past_end(side, capacity)}. "
             f"Raise `num_rows` to at least {side.used_rows}, or use fewer tokens with `limit`."
         )
 
@@ -180,12 +180,21 @@ def _account(side: Side) -> str:
     return f"{side.label} stands for {side.num_rows:,} rows ({detail})"
 
 
+def _past_end(side: Side, size: int) -> str:
+    if side.listed_rows.stop <= size:
+        return ""
+    entry, row = side.first_from(size)
+    return f": the token {quoted(entry.token(0))} has the id {row}, past the end"
+
+
 def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
     source, entries = side.entries.listing.source, side.entries
     unit = "columns" if indexed.axis else "rows"
     facts = f"{_account(side)}, but tensor {indexed.tensor!r} has {indexed.size:,} {unit}"
     spare = indexed.size - side.used_rows
     mends = []
+    if source.limit is None and entries.ids is None and spare == source.skip > 0:
+        mends.append(f"`limit: {entries.count}` if the skipped tokens have {unit} too")
     if spare >= 0:
         key = f"num_rows: {indexed.size}" if source.num_rows else f"padding: {spare}"
         mends.append(f"`{key}` if the last {spare:,} {unit} are spare" if spare else f"`{key}`")
@@ -197,9 +206,9 @@ def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
     elif -extra < entries.count and entries.ids is None:
         mends.append(f"`skip: {source.skip - extra}` if the file starts with a header")
         mends.append(f"`limit: {entries.count + extra}` if only its first tokens were used")
-    if side.listed_rows.stop > indexed.size:
-        entry, row = side.first_from(indexed.size)
-        facts += f": the token {quoted(entry.token(0))} has the id {row}, past the end"
+    facts += _past_end(side, indexed.size)
+    if source.skip or source.limit is not None:
+        facts += f". Without `skip` and `limit` the file has {entries.file_rows:,} rows"
     advice = "Check that `old` is the vocabulary that the checkpoint was trained with"
     if mends:
         advice += f". If so, give `old` {', or '.join(mends)}"

@@ -22,7 +22,7 @@ _MAP_BLOCK_ROWS = 1 << 16
 _GZIP_WINDOW = 31
 
 
-def vocab_file(url: str, side: Side, space: Workspace) -> PackedFile:
+def vocab_file(url: str, side: Side, column: str | None, space: Workspace) -> PackedFile:
     """The file is made now, so that its size is known and nothing is refused later."""
     name = format_by_suffix(url)
     write = FORMATS[name].write
@@ -36,6 +36,7 @@ def vocab_file(url: str, side: Side, space: Workspace) -> PackedFile:
         lambda: (replace(batch, ids=rows) for batch, rows in side.listed()),
         has_gaps=side.listed_rows.stop - side.front > side.entries.count,
         states_ids=side.entries.ids is not None,
+        column=column,
     )
     pieces = write(saving)
     spool = Spool(space.scratch, store_allowance(space))

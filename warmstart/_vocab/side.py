@@ -50,7 +50,8 @@ class Side:
 
     @property
     def bucket_rows(self) -> range:
-        start = len(self.before) if self.buckets_first else self.after_rows.stop
+        first_token = max(self.front, self.entries.first_id or 0)
+        start = first_token - self.oov_buckets if self.buckets_first else self.after_rows.stop
         return range(start, start + self.oov_buckets)
 
     @property

@@ -1,7 +1,7 @@
 """The rows that no name matches: OOV buckets, padding, and gaps between stated ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,15 @@ def named_rows(side: Side, space: Workspace) -> Readable:
             column[span] = flags
         space.advance()
     return column
+
+
+def with_leading_names(old: Side, new: Side, space: Workspace) -> Side:
+    """Rows ahead of the first old id match by position, so they take the names `new` has there."""
+    if old.entries.first_id is None or list(new.before[: len(old.before)]) != list(old.before):
+        return old
+    unnamed = max(0, old.entries.first_id - old.front)
+    names = new.before[len(old.before) :][:unnamed]
+    return old if old.find(names, space) else replace(old, before=[*old.before, *names])
 
 
 def map_buckets(

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from warmstart._errors import BudgetError
+from warmstart._memory import RESERVE, resident_memory
 from warmstart._protocols import Monitor, Storage
 from warmstart._sizes import MIB, format_budget, format_size
 from warmstart._storage.scratch import Scratch
@@ -31,6 +32,8 @@ class AlignContext:
     memory: int
     """The most to allocate at once, lazily imported libraries included."""
     threads: int
+    overhead: int | None = None
+    """What the job needs of max_memory besides `memory`. None stands for the process's size."""
 
 
 class Workspace:
@@ -41,6 +44,8 @@ class Workspace:
         self.scratch = context.scratch
         self.memory = context.memory
         self.threads = max(1, min(context.threads, self.memory // _MEMORY_PER_THREAD, _MAX_THREADS))
+        self._overhead = resident_memory() if context.overhead is None else context.overhead
+        self._most_needed = 0
         self._monitor = context.monitor
         self._lock = threading.Lock()
         self._total = max(total, 1)
@@ -71,12 +76,14 @@ class Workspace:
 
     def require(self, size: int, purpose: str) -> None:
         """Refuse unless the alignment's whole memory is at least `size`."""
-        shortfall = size - max(self.memory, MINIMUM_MEMORY)
-        if shortfall > 0:
+        if size > max(self.memory, MINIMUM_MEMORY):
+            self._most_needed = max(self._most_needed, size)
+            total = self._overhead + self._most_needed
+            # The next run starts a little differently, so the advice has room to spare.
             raise BudgetError(
                 f"max_memory leaves {format_size(self.memory)} {purpose}, which needs "
-                f"{format_size(size)}. Raise max_memory by at least "
-                f"{format_budget(size - self.memory + size // 16 + 4 * MIB)}."
+                f"{format_size(size)}. Set max_memory to at least "
+                f"{format_budget(total + total // 16 + 2 * RESERVE)}."
             )
 
     def advance(self, share: float = 0.0) -> None:

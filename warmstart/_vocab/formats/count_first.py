@@ -13,7 +13,7 @@ _LINE = re.compile(NUMBER + rb" (.*)", re.DOTALL)
 
 def read(listing: Listing) -> Iterator[Batch]:
     warned = False
-    for batch in lines(listing):
+    for batch in lines(listing, spaces_are_blank=True):
         if not warned and b"__SPACE__" in batch.data:
             warned = True
             listing.warnings.append(

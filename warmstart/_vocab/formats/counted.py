@@ -7,14 +7,20 @@ from warmstart._vocab.formats.model import Listing
 
 
 def parse_lines(listing: Listing, lines: Batch, pattern: re.Pattern[bytes], expected: str) -> Batch:
-    """The first group of `pattern` on each line. `expected` describes a sound line."""
+    """The first group of `pattern` on each line. `expected` describes a sound line.
+
+    Lines outside the window of `skip` and `limit` may hold anything.
+    """
+    skip, limit = listing.source.skip, listing.source.limit
     tokens = []
     for index, line in enumerate(lines.tokens()):
         found = pattern.fullmatch(line)
-        if line and not found:
+        number = lines.numbers[index] if line and not found else 0
+        if number > skip and (limit is None or number <= skip + limit):
             raise listing.error(
-                f"has {quoted(line)} on line {lines.numbers[index]}, which is not {expected}. "
-                "Correct the line, or `format`."
+                f"has {quoted(line)} on line {number}, which is not {expected}. "
+                "Correct the line, pass over a title with `skip`, or set `format`: a list of "
+                "tokens, as `save_vocab` writes, is `text`."
             )
         tokens.append(found[1] if found else b"")
     parsed = Batch.of(tokens, lines.numbers)

@@ -15,7 +15,11 @@ _MAX_TITLE_LINES = 3
 """More lines than this above a header must have fewer fields than it, or they are data."""
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r|\Z)")
 _SEPARATOR_LINE = re.compile(rb"sep=([,;\t|])", re.IGNORECASE)
-_NAME_OF_TOKENS = re.compile(r"(token|word|term|item|vocab|vocabulary|key|(\w+_)?id)s?")
+_NAME_OF_IDS = re.compile(r"(\w+_|item|user|product|movie|token)ids?")
+_NAME_OF_TOKENS = re.compile(
+    rf"(token|word|term|item|vocab|vocabulary|key|sku|id)s?|{_NAME_OF_IDS.pattern}"
+)
+_NAME_OF_COUNTS = re.compile(r"counts?|freq|frequency")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 
 
@@ -67,10 +71,36 @@ def find_dialect(listing: Listing, head: bytes, separators: str) -> Dialect | No
     ids = None if id_column is None else position_of(listing, "id_column", id_column, fields)
     if column is None:
         others = [index for index, field in enumerate(fields) if index != ids and field.strip()]
+        others = [i for i in others if not _NAME_OF_COUNTS.fullmatch(folded(fields[i]))] or others
         tokens = others[0] if len(others) == 1 else position_of(listing, "column", "token", fields)
     else:
         tokens = position_of(listing, "column", column, fields)
-    return Dialect(separator, len(fields), tokens, ids, header.end, header.number + 1)
+    dialect = Dialect(separator, len(fields), tokens, ids, header.end, header.number + 1)
+    _note_doubts(listing, dialect, header, lines)
+    return dialect
+
+
+def is_usual_header(name: str) -> bool:
+    """Whether a lone column of this name is found without `column`."""
+    return _NAME_OF_TOKENS.fullmatch(folded(name)) is not None
+
+
+def _note_doubts(listing: Listing, dialect: Dialect, header: _Line, lines: list[_Line]) -> None:
+    if listing.source.skip and header is not lines[0]:
+        listing.warnings.append(
+            f"{listing.label} has its header on line {header.number}, and `skip: "
+            f"{listing.source.skip}` leaves out tokens below it. A title needs no `skip`."
+        )
+    names = [folded(field) for field in header.fields(dialect.separator)]
+    tokens, ids = SAVED_COLUMNS
+    if dialect.id_column is None and names[dialect.token_column] == tokens and ids in names:
+        rows = [line.fields(dialect.separator) for line in lines if line.number > header.number]
+        stated = [row[names.index(ids)] for row in rows if len(row) == len(names) and any(row)]
+        if stated != [str(row) for row in range(len(stated))]:
+            listing.warnings.append(
+                f"{listing.label} has a column {ids!r}, but its tokens were given rows in the "
+                f"order of its lines. If the ids are the rows, set `id_column: {ids}`."
+            )
 
 
 def _lines(head: bytes) -> Iterator[_Line]:
@@ -93,7 +123,9 @@ def _find_header(
         below = takewhile(_is_whole_row, lines[index + 1 : index + 1 + _MAX_TITLE_LINES])
         if filled == 1 and any(_is_wide_header(later, separators, names) for later in below):
             continue  # A title that happens to be the column's name.
-        if sum(count >= filled for count in above) <= (_MAX_TITLE_LINES if names else 0):
+        is_apart = line.number > index + 1 or all(" " in title.text for title in lines[:index])
+        is_sure = names or (is_apart and _NAME_OF_IDS.fullmatch(folded(line.text)))
+        if sum(count >= filled for count in above) <= (_MAX_TITLE_LINES if is_sure else 0):
             return line, separator
     raise _no_header(listing, lines, separators, names)
 
@@ -102,8 +134,11 @@ def _is_header(fields: list[str], names: list[str], index: int) -> bool:
     found = [folded(field) for field in fields if field.strip()]
     if names:
         return all(folded(name) in found for name in names)
-    if len(found) == 1:
-        return index == 0 and _NAME_OF_TOKENS.fullmatch(found[0]) is not None
+    others = [name for name in found if not _NAME_OF_COUNTS.fullmatch(name)]
+    if len(others) == 1:
+        # Below the first line, a plain word alone is more likely a token.
+        is_header = index == 0 or len(found) > 1 or _NAME_OF_IDS.fullmatch(others[0]) is not None
+        return is_header and is_usual_header(others[0])
     return SAVED_COLUMNS[0] in found and not any(map(_NUMBER.fullmatch, found))
 
 
@@ -140,12 +175,33 @@ def _likeliest_separator(lines: list[_Line], separators: str) -> str:
     return separators[0]
 
 
+def _without_skipped_titles(
+    listing: Listing, lines: list[_Line], data: _Line, separator: str
+) -> list[_Line]:
+    """Spend `skip` on the lines that cannot be rows like `data`: a title, or a header."""
+    model = data.fields(separator)
+
+    def is_row(line: _Line) -> bool:
+        fields = line.fields(separator)
+        return len(fields) == len(model) and all(
+            _NUMBER.fullmatch(ours) or not _NUMBER.fullmatch(theirs)
+            for ours, theirs in zip(fields, model, strict=True)
+        )
+
+    titles = len(list(takewhile(lambda line: not is_row(line), lines[: lines.index(data)])))
+    if titles:
+        listing.skipped_lines = min(listing.source.skip, lines[titles].number - 1)
+    return lines[titles:]
+
+
 def _without_header(listing: Listing, lines: list[_Line], separators: str) -> Dialect:
-    separator = _likeliest_separator(lines, separators)
+    source = listing.source
+    below = [line for line in lines if line.number > source.skip] or lines
+    separator = _likeliest_separator(below, separators)
+    lines = _without_skipped_titles(listing, lines, below[0], separator)
     rows = [line.fields(separator) for line in lines]
     first, rest = rows[0], [row for row in rows[1:-1] or rows[1:] if len(row) == len(rows[0])]
     positions = [str(index) for index in range(len(first))]
-    source = listing.source
     assert source.column is not None
     tokens = position_of(listing, "column", source.column, positions)
     ids = source.id_column
@@ -155,10 +211,11 @@ def _without_header(listing: Listing, lines: list[_Line], separators: str) -> Di
         for index, field in enumerate(first)
         if rest and not _NUMBER.fullmatch(field) and all(_NUMBER.fullmatch(r[index]) for r in rest)
     ]
-    if not source.skip and (named or _NAME_OF_TOKENS.fullmatch(folded(first[tokens]))):
+    if source.skip == listing.skipped_lines and (named or is_usual_header(first[tokens])):
         doubt = (
             f"starts with {shown(first)}, which looks like a header, but a `column` given by "
-            "position means that there is none. Name the column instead, or set `skip: 1`."
+            "position means that there is none. Name the column instead, or set "
+            f"`skip: {lines[0].number}`."
         )
         if set(named) - {tokens}:
             raise listing.error(doubt)

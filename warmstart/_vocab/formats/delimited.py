@@ -15,7 +15,7 @@ from warmstart._sizes import KIB
 from warmstart._tensor import Ids
 from warmstart._vocab.batch import Batch, quoted
 from warmstart._vocab.formats.columns import SAVED_COLUMNS, batch_of, nulls_of, parse_ids
-from warmstart._vocab.formats.csv_header import Dialect, find_dialect
+from warmstart._vocab.formats.csv_header import Dialect, find_dialect, is_usual_header
 from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.registry import format_by_suffix, format_of
 from warmstart._vocab.formats.text import check_token_size
@@ -43,8 +43,10 @@ def read(listing: Listing) -> Iterator[Batch]:
         return
     quoting = dialect.separator != "\t" or _quotes_are_sound(listing, dialect)
     rest = itertools.chain([head[dialect.start :]], pieces)
-    first_empty, last = 0, None
+    first_empty, doubtful_quote, last = 0, 0, None
     for line, data in _whole_rows(listing, dialect, rest, quoting):
+        if quoting and not doubtful_quote:
+            doubtful_quote = _quote_around_rows(dialect, data, line)
         batch, empty_lines = _parse(listing, dialect, data, line, quoting)
         if len(empty_lines) and not first_empty:
             first_empty = int(empty_lines[0])
@@ -52,6 +54,11 @@ def read(listing: Listing) -> Iterator[Batch]:
             last = batch[-1:]
             listing.check_utf8(batch)
             yield batch
+    if doubtful_quote:
+        listing.warnings.append(
+            f"{listing.label} has a quote on line {doubtful_quote} that joins the lines below it "
+            'into one field. If they are rows, write the token " as """".'
+        )
     if last is not None:
         _note_doubts(listing, dialect, first_empty, last)
 
@@ -74,11 +81,29 @@ def _quotes_are_sound(listing: Listing, dialect: Dialect) -> bool:
     """Many TSV files quote nothing, and then a token may start with a quote."""
     from_top = replace(dialect, first_line=1)
     try:
-        for _ in _whole_rows(listing, from_top, listing.text_pieces(), quoting=True):
-            pass
+        return not any(
+            dialect.width > 1 and _quote_around_rows(dialect, data, line)
+            for line, data in _whole_rows(listing, from_top, listing.text_pieces(), quoting=True)
+        )
     except _BadQuotesError:
         return False
-    return True
+
+
+def _quote_around_rows(dialect: Dialect, data: bytes, line: int) -> int:
+    """The line of the first quoted field that runs over lines which look like rows, or 0."""
+    if b'"' not in data:
+        return 0
+    separator = dialect.separator.encode()
+    for field in re.finditer(rb"(?<![^%s\r\n])%s" % (separator, _QUOTED), data):
+        is_lone = field[0].startswith((b'"' + separator, b'"\n', b'"\r'))
+        if field[0].count(b"\n") < (1 if is_lone else 2):
+            continue
+        start = data.rfind(b"\n", 0, field.start()) + 1
+        rows = data[start : data.find(b"\n", field.end()) + 1 or len(data)].splitlines()
+        is_even = all(row.count(separator) == dialect.width - 1 for row in rows)
+        if is_even and (dialect.width > 1 or is_lone):
+            return line + _count_lines(data[:start])
+    return 0
 
 
 def _whole_rows(
@@ -190,7 +215,8 @@ def _ragged(
 
 def write(saving: Saving) -> Iterator[bytes]:
     separator = b"\t" if format_by_suffix(saving.url) == "tsv" else b","
-    names = SAVED_COLUMNS if saving.has_gaps else SAVED_COLUMNS[:1]
+    name = saving.column if saving.column and is_usual_header(saving.column) else SAVED_COLUMNS[0]
+    names = SAVED_COLUMNS if saving.has_gaps else (" ".join(name.split()),)
     yield separator.join(name.encode() for name in names) + b"\n"
     for batch in saving.batches():
         rows = [

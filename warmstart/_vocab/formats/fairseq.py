@@ -14,7 +14,7 @@ _LINE = re.compile(rb"(.*) -?\d+( #fairseq:overwrite)?\s*", re.DOTALL)
 
 def read(listing: Listing) -> Iterator[Batch]:
     listing.before = list(_SPECIALS)
-    for batch in lines(listing):
+    for batch in lines(listing, spaces_are_blank=True):
         parsed = parse_lines(listing, batch, _LINE, "a token, a space and a count")
         if b"#fairseq:overwrite" in batch.data:
             matches = filter(None, map(_LINE.fullmatch, batch.tokens()))

@@ -19,6 +19,7 @@ A format that `save_vocab` can write also defines
 import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -53,10 +54,12 @@ class Listing:
     """Reserved rows that the file implies, like the two that follow. The job's keys win."""
     oov_buckets: int | None = None
     oov_position: Literal["after", "before"] | None = None
+    skipped_lines: int = 0
+    """How much of `skip` the reader has spent, before its first batch, on lines of no token."""
     redefined: set[bytes] = field(default_factory=set)
     """Tokens that the file itself allows to repeat. The last row is the one in use."""
     warnings: list[str] = field(default_factory=list)
-    _doubts_encoding: bool = False
+    _judged_encoding: bool = False
 
     @property
     def url(self) -> str:
@@ -134,13 +137,13 @@ class Listing:
 
     def check_utf8(self, batch: Batch) -> None:
         """Warn, once, of text that is not UTF-8 and has no stated encoding."""
-        if self._doubts_encoding or self.source.encoding or batch.data.isascii():
+        if self._judged_encoding or self.source.encoding or batch.data.isascii():
             return
         try:
             batch.data.decode()
         except UnicodeDecodeError as error:
             line = batch.numbers[batch.starts.searchsorted(error.start, "right") - 1]
-            self._doubts_encoding = True
+            self._judged_encoding = True
             self.warnings.append(
                 f"{self.label} is not UTF-8 on line {line}, so its tokens were matched as raw "
                 "bytes. If it is text, set `encoding`."
@@ -160,13 +163,25 @@ class Listing:
 
     def recoded(self, pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
         try:
-            for text in codecs.iterdecode(pieces, encoding):
+            for text in codecs.iterdecode(map(self._check_foreign, pieces), encoding):
                 yield text.encode()
         except UnicodeError as error:
             cause = getattr(error, "reason", error)
             raise self.error(
                 f"is not {encoding} text ({cause}). Set `encoding` to what it was saved in."
             ) from None
+
+    def _check_foreign(self, piece: bytes) -> bytes:
+        """Warn if the first text beyond ASCII is UTF-8, which other encodings seldom are."""
+        if not self._judged_encoding and not piece.isascii():
+            self._judged_encoding = True
+            with suppress(UnicodeDecodeError):
+                if not codecs.getincrementaldecoder("utf-8")().decode(piece).isascii():
+                    self.warnings.append(
+                        f"{self.label} looks like UTF-8, which `save_vocab` always writes, but was "
+                        f"read as {self.source.encoding}. If it is UTF-8, remove `encoding`."
+                    )
+        return piece
 
 
 def is_wide_text(head: bytes) -> bool:
@@ -184,6 +199,8 @@ class Saving:
     """Whether the rows are more than the tokens' order, so that the file must state them."""
     states_ids: bool
     """Whether the vocabulary that the tokens come from stated ids."""
+    column: str | None
+    """The job's name for the tokens' column. With it, the same `column` reads the saved file."""
 
     def refusal(self, token: bytes, cause: str, suffix: str) -> OutputFormatError:
         return OutputFormatError(

@@ -68,7 +68,10 @@ def _batch(listing: Listing, values: Array, first: int) -> Batch:
     if values.dtype.kind in "iu":
         return Batch.of([b"%d" % value for value in values.tolist()], numbers)
     if values.dtype.kind == "S":
-        return Batch.of(values.tolist(), numbers)
+        tokens = values.tolist()
+        if encoding := listing.foreign_encoding():
+            tokens = [b"".join(listing.recoded([token], encoding)) for token in tokens]
+        return Batch.of(tokens, numbers)
     try:
         # numpy itself does not check that the code points exist.
         values.astype(values.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")

@@ -201,7 +201,8 @@ class _Outlet(io.RawIOBase):
 def write(saving: Saving) -> Iterator[bytes]:
     is_text = all(_is_utf8(batch) for batch in saving.batches())
     types = [pa.string() if is_text else pa.binary(), pa.int64()]
-    schema = pa.schema(list(zip(SAVED_COLUMNS, types, strict=True))[: 1 + saving.has_gaps])
+    names = SAVED_COLUMNS if saving.has_gaps else (saving.column or SAVED_COLUMNS[0],)
+    schema = pa.schema(list(zip(names, types, strict=False)))
     outlet = _Outlet()
     with pyarrow.parquet.ParquetWriter(outlet, schema, use_dictionary=False) as writer:
         for batch in saving.batches():

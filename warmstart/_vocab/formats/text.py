@@ -8,10 +8,11 @@ import numpy as np
 
 from warmstart._errors import LimitError
 from warmstart._sizes import KIB, format_size
-from warmstart._vocab.batch import BLANK, Batch
+from warmstart._vocab.batch import BLANK, Batch, quoted
 from warmstart._vocab.formats.model import GZIP_MAGIC, Listing, Saving, is_wide_text
 from warmstart._vocab.records import MAX_TOKEN_BYTES, MEMORY_PER_TOKEN_BYTE
 from warmstart._vocab.spill import blocks
+from warmstart._vocab.workspace import MINIMUM_MEMORY
 
 _LF, _CR = b"\n\r"
 NUMBER = rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
@@ -20,6 +21,7 @@ _COUNTED = {
     "ends in a space and a number, as in `format: fairseq`": rb".+ " + NUMBER,
     "ends in a tab and a number, as in `format: tsv` with `column: 0`": rb".+\t" + NUMBER,
 }
+_HEADER = re.compile(rb"token|(item|user|product|token)_?id", re.IGNORECASE)
 _OTHER_FILES = {
     rb"PAR1\x15": "a parquet file. Set `format: parquet`",
     rb"\x93NUMPY": "an npy file. Set `format: npy`",
@@ -47,7 +49,7 @@ def read(listing: Listing) -> Iterator[Batch]:
         )
 
 
-def lines(listing: Listing) -> Iterator[Batch]:
+def lines(listing: Listing, *, spaces_are_blank: bool = False) -> Iterator[Batch]:
     """The file's lines, less one final CR each. Empty ones are BLANK, or at the end left out."""
     number = 1
     held_back = range(0)
@@ -59,6 +61,8 @@ def lines(listing: Listing) -> Iterator[Batch]:
             stops -= buffer[stops - 1] == _CR
         batch = Batch(data, starts, stops - starts, np.arange(number, number + len(starts)))
         number += len(batch)
+        if spaces_are_blank:
+            batch.lengths[[line.isspace() for line in batch.tokens()]] = 0
         if not batch.lengths.all():
             filled = np.flatnonzero(batch.lengths)
             batch.lengths[batch.lengths == 0] = BLANK
@@ -79,7 +83,8 @@ def _whole_lines(listing: Listing) -> Iterator[bytes]:
     unfinished: list[bytes | memoryview] = []
     size = 0
     first_line = True
-    for piece in listing.text_pieces():
+    pieces = listing.text_pieces()
+    for piece in pieces:
         cut = piece.rfind(b"\n") + 1
         if cut:
             yield b"".join([*unfinished, memoryview(piece)[:cut]])
@@ -89,12 +94,24 @@ def _whole_lines(listing: Listing) -> Iterator[bytes]:
         if size > MAX_TOKEN_BYTES or size * MEMORY_PER_TOKEN_BYTE > listing.space.memory:
             if first_line:
                 _refuse_cr_line_ends(listing, b"".join(unfinished))
+            if size * MEMORY_PER_TOKEN_BYTE > max(listing.space.memory, MINIMUM_MEMORY):
+                size = _whole_size(size, pieces)
             check_token_size(listing, size)
     if size:
         last = b"".join(unfinished)
         if first_line:
             _refuse_cr_line_ends(listing, last)
         yield last + b"\n"
+
+
+def _whole_size(size: int, pieces: Iterator[bytes]) -> int:
+    """Read on to the end of a line that will be refused, so that the advice is enough for it."""
+    while size <= MAX_TOKEN_BYTES and (piece := next(pieces, None)) is not None:
+        rest, end, _ = piece.partition(b"\n")
+        size += len(rest)
+        if end:
+            break
+    return size
 
 
 def check_token_size(listing: Listing, size: int) -> None:
@@ -122,7 +139,13 @@ def _other_file(head: bytes) -> str | None:
 def _look_for_another_format(listing: Listing, batch: Batch) -> None:
     if what := _other_file(batch.data[:KIB]):
         raise listing.error(f"is not plain text but {what}; `format: text` reads it by lines.")
-    sample = [line[:KIB] for line in batch[:100].tokens() if line]
+    skip = listing.source.skip
+    sample = [line[:KIB] for line in batch[skip : skip + 100].tokens() if line]
+    if not skip and len(sample) > 1 and _HEADER.fullmatch(sample[0]):
+        listing.warnings.append(
+            f"{listing.label} starts with {quoted(sample[0])}, which looks like a header, but was "
+            "taken as a token. Set `skip: 1`, or `format: text` if that is right."
+        )
     for shape, pattern in _COUNTED.items():
         if sample and all(re.fullmatch(pattern, line) for line in sample):
             listing.warnings.append(
