@@ -1,13 +1,17 @@
 """The memory budget, held against what the process really uses."""
 
 import ctypes
+import mmap
 import os
 import resource
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from warmstart._errors import BudgetError
 from warmstart._sizes import KIB, MIB, format_budget, format_size
@@ -33,6 +37,19 @@ def release_freed_memory() -> None:
     """Hand freed heap pages back to the system: glibc keeps them, and they count as RSS."""
     if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(0)
+
+
+def returnable_bytes(size: int) -> NDArray[np.uint8]:
+    """A buffer that leaves the RSS once it is freed. No trim reaches the top of a thread's heap."""
+    if size < MIB // 2:
+        return np.empty(size, np.uint8)
+    try:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"Cannot allocate {format_size(size)}.") from error
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)  # As numpy does, for fewer page faults.
+    return np.frombuffer(pages, np.uint8)
 
 
 def _high_water_mark() -> int:

@@ -65,3 +65,18 @@ def test_the_projection_covers_the_records_of_thousands_of_tensors(tmp_path):
     status, report = run_command(tmp_path, job)
     assert status == 0
     assert report["peak_memory"] <= report["projected_memory"]
+
+
+def test_what_threads_held_for_one_tensor_is_free_for_the_next(large):
+    folder, job = large
+    shapes = {"a": (ROWS, 64), "b": (24, ROWS), "c": (ROWS, 20), "d": (ROWS,)}
+    tensors = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    job = job | {
+        "source": str(write_safetensors(folder / "old.safetensors", tensors)),
+        "output": "out.safetensors",
+        "tensors": [{"name": "b", "cols": "v"}, {"name": "[acd]", "rows": "v"}],
+        "max_memory": "100MiB",
+    }
+    status, report = run_command(folder, job, "--threads", "4")
+    assert status == 0
+    assert report["peak_memory"] <= 100 * MIB

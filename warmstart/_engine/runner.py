@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from warmstart._boxes import Shape
+from warmstart._memory import returnable_bytes
 from warmstart._protocols import Stage
 from warmstart._tensor import Array
 
@@ -27,7 +28,7 @@ class Workspace:
         size = math.prod(shape) * dtype.itemsize
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers.pop(name, None)
-            self._buffers[name] = np.empty(size, np.uint8)
+            self._buffers[name] = returnable_bytes(size)
         return self._buffers[name][:size].view(dtype).reshape(shape)
 
 

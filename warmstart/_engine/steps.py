@@ -14,6 +14,7 @@ from warmstart._engine.runner import Workspace
 from warmstart._engine.strategies import Route, choose_route
 from warmstart._engine.table import KnownFill, Table
 from warmstart._engine.targets import Target, Written
+from warmstart._memory import RESERVE, release_freed_memory
 from warmstart._protocols import Initializer, RowMap
 from warmstart._tensor import Tensor
 
@@ -90,6 +91,8 @@ class _Scheduled:
         yield from self.route.run(target, filler, execution)
         # Else damaged values would come out under a fresh, valid checksum.
         list(execution.runner.run([_Confirm(self.source)], 1))
+        if self.source.nbytes > RESERVE // 2:
+            release_freed_memory()  # The next tensor counts on the whole budget.
 
 
 def _chunk_warnings(name: str, source: Tensor, limits: Limits) -> tuple[str, ...]:
