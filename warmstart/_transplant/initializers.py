@@ -1,6 +1,7 @@
 """Choose the fill of each table, and gather what it must know about the tokens."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -46,7 +47,7 @@ def token_initializers(
     studied = studied_among(token_rows, len(missing), width)
     wholes = studied.tolist() if missing and kind == "fitted" else []
     cuts = ((*cut, id_) for id_ in wholes if (cut := cutter.halves(id_)))
-    halves = np.fromiter(cuts, np.dtype((np.int64, 3)))
+    halves = np.fromiter(chain.from_iterable(cuts), np.int64).reshape(-1, 3)
     lessons = Lessons(token_rows, studied, halves[(halves < has_row).all(axis=1)])
     blend = None if kind == "pieces" else EXTENSION if is_extension else SWAP
     donor_rows = None

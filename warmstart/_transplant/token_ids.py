@@ -138,7 +138,8 @@ class Renumbering:
     def _role(self, role: str, value: Any, place: str) -> Any:
         """An id follows the role if it was the role's token, and otherwise its own token."""
         new, heir = self.change.tokenizer, self.change.tokenizer.id_of_role(role)
-        ids, lost = {}, []
+        ids: dict[int, None] = {}
+        lost = []
         for old_id in ids_in(value):
             held_role = old_id == self.old.id_of_role(role)
             new_id = new.roles[role] if held_role and role in new.roles else self.new_id(old_id)
