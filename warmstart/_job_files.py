@@ -76,6 +76,14 @@ def read_inline(text: str) -> object:
     return keys
 
 
+def read_json(data: bytes) -> Job:
+    """The job in one JSON object, such as a request's body."""
+    keys = _load_json(data)
+    if isinstance(keys, WarmstartError):
+        raise keys
+    return parse_job(_with_mappings(keys, 0))
+
+
 def job_folder(path: str | os.PathLike[str]) -> str:
     """Where a job file's relative paths start. For a pipe, that is the working directory."""
     url = resolve(os.fspath(path))
@@ -175,7 +183,7 @@ def _with_mappings(value: object, depth: int) -> object:
     mapping = {}
     for key, item in value:
         if key in mapping:
-            raise JobError(f"The key {key!r} is given twice in one object. Remove one.")
+            raise JobError(f"The key {key!r:.80} is given twice in one object. Remove one.")
         mapping[key] = _with_mappings(item, depth + 1)
     return mapping
 

@@ -2,15 +2,13 @@
 
 import hashlib
 import json
-from collections import Counter
-from typing import Any
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from warmstart._errors import JobError, LimitError, OutsideRootsError
-from warmstart._job import InitOptions, Job, VocabularySource, job_keys, parse_job
+from warmstart._errors import LimitError, OutsideRootsError
+from warmstart._job import InitOptions, Job, VocabularySource, job_keys
 from warmstart._job_paths import stated_outputs
 from warmstart._run import check_paths
 from warmstart._settings import Settings
@@ -41,15 +39,6 @@ async def read_body(request: Request, limit: int) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "The request ended early. Send it again.") from None
     return bytes(body)
-
-
-def read_job(body: bytes) -> Job:
-    try:
-        return parse_job(json.loads(body, object_pairs_hook=_without_repeats))
-    except ValueError as error:
-        raise JobError(f"The body is not valid JSON: {error}. Send one job as UTF-8.") from None
-    except RecursionError:
-        raise LimitError("The body is nested far deeper than any job needs.") from None
 
 
 def digest_of(text: str) -> str:
@@ -86,14 +75,6 @@ def check_admissible(job: Job, config: ServerConfig, database_file: str | None) 
     for location in _written_locations(job, config):
         if any(is_within(file, location) for file in own_files):
             raise OutsideRootsError(f"{location} holds the service's database. Write elsewhere.")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise JobError(f"The key {key!r:.80} is given twice in one object. Remove one.")
-    return mapping
 
 
 def _written_locations(job: Job, config: ServerConfig) -> list[str]:

@@ -10,11 +10,12 @@ from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
 from warmstart._client.replies import ACTIVE, JobPage, JobState, JobSummary, Status
+from warmstart._job_files import read_json
 from warmstart_api._config import ServerConfig
 from warmstart_api._database.connect import Database, Row
 from warmstart_api._database.jobs import Jobs, check_cancelled
 from warmstart_api._logs import log_job
-from warmstart_api._web.admission import check_admissible, describe, digest_of, read_job
+from warmstart_api._web.admission import check_admissible, describe, digest_of
 
 _SECONDS_TO_AWAIT_CANCEL = 3.0
 
@@ -27,7 +28,7 @@ class Service:
         self._wake_worker = wake
 
     def submit(self, body: bytes, key: str | None) -> JobState:
-        job = read_job(body)
+        job = read_json(body)
         key_digest = None if key is None else digest_of(key)
         new = describe(job, self.config)
         # A repeat is answered even if the queue has filled or a limit has dropped since.
