@@ -17,6 +17,7 @@ from warmstart_api._database.connect import UNREACHABLE, Database
 from warmstart_api._logs import log
 from warmstart_api._web import monitoring, pages, routes
 from warmstart_api._web.access import refuse_other_sites
+from warmstart_api._web.lingering import Lingering
 from warmstart_api._web.problems import EXPECTED, problem_of, problem_reply
 from warmstart_api._web.service import Service
 
@@ -37,6 +38,7 @@ def create_app(config: ServerConfig, database: Database, wake: Callable[[], None
     app.state.service = Service(config, database, wake)
     app.state.metrics = monitoring.registry_for(database)
     app.add_middleware(monitoring.RequestTimer, registry=app.state.metrics)
+    app.add_middleware(Lingering)
     for router in (routes.router, monitoring.router, pages.router, pages.sign_in_router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
