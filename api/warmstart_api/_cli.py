@@ -123,7 +123,7 @@ def _set_up(workers: int, options: dict[str, Any]) -> "tuple[str, WorkerConfig]"
     """Start the log. Return the database's URL and the worker's settings."""
     from warmstart._settings import Settings
     from warmstart_api._config import WorkerConfig, checked_roots, usable_memory
-    from warmstart_api._database.connect import default_database
+    from warmstart_api._database.default import default_database
     from warmstart_api._logs import start_logging
 
     start_logging(options["log_level"])
@@ -221,7 +221,8 @@ def worker(workers: int, **options: Any) -> None:
 def prune(older_than: int, database: str | None, root: tuple[str, ...]) -> None:
     """Forget old jobs and their idempotency keys. Their outputs stay."""
     from warmstart_api._config import checked_roots
-    from warmstart_api._database.connect import default_database, open_database
+    from warmstart_api._database.connect import open_database
+    from warmstart_api._database.default import default_database
     from warmstart_api._database.jobs import Jobs
 
     if not database and not root:

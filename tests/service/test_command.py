@@ -1,10 +1,12 @@
+import signal
 import socket
 import subprocess
 
 import pytest
 
+from tests.service.checks import LONG
 from tests.support.requirements import free_port
-from tests.support.service import Program, Server, Table, command_line, environment, until
+from tests.support.service import PATIENCE, Program, Server, Table, command_line, environment, until
 
 
 def run(*arguments, **variables):
@@ -27,6 +29,38 @@ def test_jobs_are_kept_without_any_set_up_until_they_are_pruned(tmp_path):
         assert pruned.stdout == "Removed 1 job.\n"
         assert server.client.submit(table.job(), "nightly").wait().reused
     assert table.written() == ["new.npy", "new.npy.warmstart.json"]
+
+
+def test_without_a_home_jobs_are_kept_in_a_private_temporary_folder(tmp_path):
+    table = Table(tmp_path / "root")
+    homeless = {
+        "HOME": str(table.folder / "old.txt"),
+        "XDG_STATE_HOME": "",
+        "TMPDIR": str(tmp_path),
+    }
+    with Server(table.folder, None, "--workers=0", env=homeless) as server:
+        server.client.submit(table.job()).cancel()
+        (state,) = tmp_path.glob("warmstart-state-*")
+        assert f"jobs are kept in {state}" in server.log
+    prune = ("prune", "--older-than=0", "--root", table.folder)
+    assert run(*prune, **homeless).stdout == "Removed 1 job.\n"
+    state.chmod(0o777)
+    assert "private place" in run(*prune, **homeless).stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_all_of_its_processes_stops_the_server_cleanly(tmp_path, number):
+    table = Table(tmp_path / "root", rows=LONG)
+    with Server(table.folder, tmp_path / "jobs.db", "--workers=1") as server:
+        server.wait_until_moving(server.client.submit(table.slow_job()).id)
+        children = server.process.children(recursive=True)
+        for process in (*children, server.process):
+            process.send_signal(number)
+        assert server.process.wait(PATIENCE) == 0
+        assert "attempt=1 handed back" in server.log
+        assert "Traceback" not in server.log
+    assert not any(process.is_running() for process in children)
+    assert table.written() == []
 
 
 def test_settings_come_from_the_environment(tmp_path):

@@ -1,6 +1,5 @@
 """Open the database, and bring its tables up to date."""
 
-import hashlib
 import os
 import sqlite3
 import time
@@ -15,8 +14,6 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from warmstart._errors import ArgumentError, MissingExtraError, ServiceError
-from warmstart._storage.descriptors import explained
-from warmstart._storage.router import real_location
 
 Row = sa.RowMapping
 
@@ -57,15 +54,6 @@ class Database:
             except BaseException:
                 connection.invalidate()  # Closing rolls back, whatever state it is in.
                 raise
-
-
-def default_database(root: str) -> str:
-    """A SQLite file of this root's own, kept where jobs cannot write."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "warmstart"
-    with explained("create a folder for the default --database at", str(state)):
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    digest = hashlib.sha256(os.fsencode(real_location(root))).hexdigest()
-    return sa.URL.create("sqlite", database=f"{state}/jobs-{digest[:16]}.db").render_as_string()
 
 
 def open_database(url: str, *, durable: bool) -> Database:
