@@ -21,6 +21,7 @@ from warmstart._errors import (
     VerificationError,
 )
 from warmstart._settings import Settings
+from warmstart._storage.objects import calls, journal, lease, transaction
 from warmstart._verify import verify
 
 COMMAND = [sys.executable, "-m", "warmstart", "run", "-", "--json"]
@@ -99,6 +100,27 @@ def test_disk_and_store_mix_in_inputs_but_not_in_outputs(s3, folder, small, tmp_
     assert small.read_checked(down.output) == small.read_checked(up.output)
     with pytest.raises(UnsupportedError, match="one transaction"):
         warmstart.run(small.job(small.folder, tmp_path / "v") | {"output": f"{folder}/other.npy"})
+
+
+def test_odd_characters_and_a_closing_slash_name_a_folder_output(s3, folder, small):
+    name = "é 50%2F?#+&"
+    job = small.job(f"{folder}/in", f"{folder}/{name}", output="zarr")
+    job["output"] = f"{folder}/{name}/{name}/"
+    warmstart.run(job)
+    small.read_checked(warmstart.run(job | {"overwrite": True}).output)
+    assert warmstart.run(job).reused
+    assert {path.split("/")[0] for path in s3.names(f"{folder}/{name}")} == {name, "vocab.txt"}
+
+
+def test_a_dead_attempts_file_is_no_obstacle_however_large(s3, folder, small, monkeypatch):
+    monkeypatch.setattr(transaction, "MAX_COPY", 10)
+    output = f"{folder}/out/table.npy"
+    journal.write_journal(lease.Attempt(output, "dead"), f"{output}.warmstart.json", [[output]], [])
+    calls.put(output, [bytes(100)], "dead")
+    job = small.job(f"{folder}/in", f"{folder}/out", overwrite=True)
+    small.read_checked(warmstart.run(job).output)
+    with pytest.raises(UnsupportedError, match="cannot be copied aside"):
+        warmstart.run(job | {"dry_run": True})
 
 
 def test_roots_confine_a_job(s3, folder, small):

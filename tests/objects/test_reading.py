@@ -1,12 +1,14 @@
 import pickle
 import random
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 
 from tests.support.proxy import CUT, DROP, UNAVAILABLE, harm_some
-from tests.support.requirements import free_port
+from tests.support.requirements import free_port, program
+from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 from warmstart._errors import (
     InputChangedError,
     MissingExtraError,
@@ -26,6 +28,14 @@ def read(file, spans):
     out = bytearray(sum(size for _, size in spans))
     storage.read_into(file, np.array(spans, np.int64).reshape(-1, 2), memoryview(out))
     return out
+
+
+def mark_folder(s3, url):
+    """As a console does. obstore would drop the closing slash, so curl signs the request."""
+    command = [program("curl", "install curl"), "-fsS", "--noproxy", "*", "-X", "PUT"]
+    command += ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", f"{ACCESS_KEY}:{SECRET_KEY}"]
+    command += ["-H", "Content-Length: 0", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+    subprocess.run([*command, url.replace("s3://", f"http://127.0.0.1:{s3.port}/")], check=True)
 
 
 def test_files_and_folders_are_told_apart(s3, folder):
@@ -57,6 +67,15 @@ def test_a_key_is_taken_as_it_is_typed(s3, folder, name):
     calls.copy(file.url, f"{file.url}.copy")
     calls.delete([file.url])
     assert s3.contents(folder) == {f"{name}.copy": b"data"}
+
+
+def test_markers_of_folders_are_not_listed_but_empty_files_are(s3, folder):
+    for name in ("", "sub/", "sub/deep/", "hollow/"):
+        mark_folder(s3, f"{folder}/{name}")
+    s3.put(f"{folder}/sub/deep/empty", b"")
+    assert len(s3.names(folder)) > 1
+    assert [file.url for file in storage.list(folder)] == [f"{folder}/sub/deep/empty"]
+    assert list(storage.list(folder, recursive=False)) == []
 
 
 def test_spans_come_back_to_back_and_nothing_else_is_fetched(s3, folder, proxy):
@@ -135,8 +154,28 @@ def test_wrong_keys_and_a_missing_bucket_are_named(s3, folder, monkeypatch):
 def test_no_keys_are_refused_before_a_client_is_made(s3, folder, monkeypatch):
     monkeypatch.setattr("obstore.store.from_url", lambda *a, **k: pytest.fail("made a client"))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "false")
     with pytest.raises(StorageError, match="no credentials"):
         storage.find(f"{folder}/a")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:9000"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:9000 "),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:port"),
+        ("AWS_ENDPOINT_URL", ""),
+        ("AWS_ACCESS_KEY_ID", "tester\n"),
+        ("AWS_SECRET_ACCESS_KEY", "tester-secret\r"),
+    ],
+)
+def test_a_malformed_variable_is_named_but_not_shown(s3, folder, monkeypatch, name, value):
+    monkeypatch.setattr("obstore.store.from_url", lambda *a, **k: pytest.fail("made a client"))
+    monkeypatch.setenv(name, value)
+    with pytest.raises(StorageError, match=name) as caught:
+        storage.find(f"{folder}/a")
+    assert "tester" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from warmstart._protocols import Destinations, Unmonitored
 from warmstart._storage.objects import (
     ObjectStorage,
     calls,
+    connection,
     journal,
     lease,
     transaction,
@@ -248,6 +249,48 @@ def test_every_write_survives_a_fault_on_its_first_try(s3, folder, proxy, fault)
     files = version("new", **{"out/big": BIG})
     publish(folder, files)
     assert s3.contents(folder) == files
+
+
+def test_a_part_that_meets_silence_is_sent_again(s3, folder, proxy, impatient, monkeypatch):
+    monkeypatch.setitem(connection._SILENCE_SECONDS, "usual", 3)
+
+    def stall_once(method, path):
+        if "partNumber=1" in path and not proxy.faults:
+            time.sleep(3.2)
+            return DROP
+
+    proxy.fault = stall_once
+    files = version("new", **{"out/big": BIG[: 6 * MIB]})
+    publish(folder, files)
+    assert s3.contents(folder) == files
+
+
+def test_a_publisher_that_was_passed_over_cannot_wake_and_go_on(s3, folder, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.5)
+    monkeypatch.setattr(lease, "_RENEWALS_PER_LEASE", 1e-3)
+    sleeper, other = (lease.Lease(lease.Attempt(f"{folder}/out", name)) for name in "ab")
+    sleeper.claim()
+    other.claim()
+    with pytest.raises(StorageError, match="cleared it away"):
+        sleeper.renew()
+    sleeper.release()
+    other.release()
+
+
+def test_a_folder_that_shares_its_name_with_an_object_is_not_deleted_with_it(monkeypatch):
+    from obstore.store import MemoryStore
+
+    store = MemoryStore()  # SeaweedFS cannot hold both, as S3 can.
+    monkeypatch.setattr(connection, "_client", lambda *settings: store)
+    for key in ("run/vocab.txt", "run/vocab.txt/notes", "run/out/notes"):
+        store.put(key, b"kept")
+    assert transaction.earlier_output(places("s3://b/run")) == [
+        ["s3://b/run/out/notes"],
+        ["s3://b/run/vocab.txt"],
+    ]
+    store.put("run/out", b"kept")
+    with pytest.raises(OutputExistsError, match="both an object and a folder"):
+        storage.check_writable(places("s3://b/run"), 100, overwrite=True)
 
 
 def test_a_living_attempt_is_spared_and_one_declared_dead_cannot_publish(s3, folder):

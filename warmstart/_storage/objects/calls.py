@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from warmstart._crc import Bytes
 from warmstart._errors import OutputExistsError
 from warmstart._protocols import FileInfo
+from warmstart._sizes import MIB
 from warmstart._storage.objects.connection import (
     Patience,
     connect,
@@ -22,6 +23,7 @@ from warmstart._storage.objects.connection import (
     persist,
     split_url,
 )
+from warmstart._urls import parent
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -30,6 +32,7 @@ T = TypeVar("T")
 STAMP = "warmstart"
 REQUESTS_AT_ONCE = 8
 _PAGE = 1000
+_SLOW_PUT = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ def get(url: str) -> bytes | None:
 
 
 def put(url: str, parts: Sequence[Bytes], attempt: str, *, replace: bool = True) -> None:
-    store, key = connect(url)
+    # The wait for a reply includes the time that it takes to send the body.
+    slow = sum(memoryview(part).nbytes for part in parts) > _SLOW_PUT
+    store, key = connect(url, "bulk" if slow else "usual")
     from obstore.exceptions import AlreadyExistsError
 
     def call() -> None:
@@ -146,8 +151,13 @@ def walk(folder: str, patience: Patience = "usual") -> Iterator[FileInfo]:
         if not page:
             return
         last = page[-1]["path"]
-        # Consoles mark a folder with an empty object of its name.
-        yield from (_describe(bucket, meta) for meta in page if meta["path"] != key)
+        files = [_describe(bucket, meta) for meta in page]
+        folders = {folder, *(parent(file.url) for file in files)}
+        for file in files:
+            # Consoles mark a folder with an empty `NAME/`, which obstore lists as `NAME`.
+            is_marker = not file.size and (file.url in folders or not head(file.url, patience))
+            if file.url != folder and not is_marker:
+                yield file
 
 
 def children(folder: str) -> tuple[list[FileInfo], list[str]]:

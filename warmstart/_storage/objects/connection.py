@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import lru_cache
@@ -21,6 +21,8 @@ Patience = Literal["brief", "usual", "bulk"]
 
 RETRY_SECONDS = 20.0
 """How long a failing request is tried again."""
+_RETRIES = 22
+"""With the random pauses that `_client` sets, these mostly outlast RETRY_SECONDS."""
 _BRIEF_SHARE = 0.1
 _SILENCE_SECONDS: dict[Patience, int] = {"brief": 10, "usual": 30, "bulk": 300}
 _MAX_BROKEN_REPLIES = 8
@@ -31,8 +33,17 @@ _AWS_CREDENTIALS = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
 )
+_AWS_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT")
+_AWS_WORDS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+)
+_ENDPOINT = r"https?://(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(:[0-9]{1,5})?(/[!-~]*)?"
+_TRUE = ("1", "true", "on", "yes", "y")
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -66,6 +77,31 @@ def _retry_seconds(patience: Patience) -> float:
     return RETRY_SECONDS * (_BRIEF_SHARE if patience == "brief" else 1)
 
 
+def _check_aws_settings(bucket: str, settings: Mapping[str, str]) -> None:
+    """obstore panics at a value that cannot go into a request. Values may be secret."""
+    for name, value in settings.items():
+        if name in _AWS_WORDS and not re.fullmatch("[!-~]*", value):
+            raise StorageError(
+                f"Cannot use {bucket}: {name} holds a space, a line break or a character that "
+                "is not ASCII. Remove it."
+            )
+        if name in _AWS_ENDPOINTS and not re.fullmatch(_ENDPOINT, value):
+            raise StorageError(
+                f"Cannot use {bucket}: {name} is not a URL. Write it as https://HOST or "
+                "http://HOST:PORT, without spaces, or unset it to use Amazon's S3."
+            )
+    # obstore would ask the instance metadata service even so.
+    if (
+        settings.get("AWS_EC2_METADATA_DISABLED") in _TRUE
+        and settings.get("AWS_SKIP_SIGNATURE") not in _TRUE
+        and not any(map(settings.get, _AWS_CREDENTIALS))
+    ):
+        raise StorageError(
+            f"There are no credentials for {bucket}. Set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket."
+        )
+
+
 @lru_cache(maxsize=32)
 def _client(
     bucket: str,
@@ -79,15 +115,9 @@ def _client(
         from obstore.store import from_url
     except ImportError:
         raise MissingExtraError.needed_for(f"Using {bucket}", "obstore", "s3") from None
-    settings = {name: value.lower() for name, value in variables if value}
-    # obstore would ask the instance metadata service even so.
-    if settings.get("AWS_EC2_METADATA_DISABLED") == "true" and not any(
-        name in settings for name in _AWS_CREDENTIALS
-    ):
-        raise StorageError(
-            f"There are no credentials for {bucket}. Set AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, or AWS_SKIP_SIGNATURE=true for a public bucket."
-        )
+    settings = {name: value.lower() for name, value in variables}
+    _check_aws_settings(bucket, settings)
+    silence = _SILENCE_SECONDS[patience]
     with explained("use", bucket):
         return from_url(
             bucket,
@@ -98,15 +128,16 @@ def _client(
                     for name, value in settings.items()
                 ),
                 "timeout": timedelta(hours=1),
-                "read_timeout": timedelta(seconds=_SILENCE_SECONDS[patience]),
+                "read_timeout": timedelta(seconds=silence),
             },
             retry_config={
-                "max_retries": 100,
-                "retry_timeout": timedelta(seconds=retry_seconds),
+                "max_retries": _RETRIES,
+                # It counts from the first try, so a slow or silent one must not use it all up.
+                "retry_timeout": timedelta(seconds=silence + retry_seconds),
                 "backoff": {
-                    "init_backoff": timedelta(milliseconds=50),
-                    "max_backoff": timedelta(seconds=max(0.1, retry_seconds / 10)),
-                    "base": 2,
+                    "init_backoff": timedelta(seconds=retry_seconds / 400),
+                    "max_backoff": timedelta(seconds=retry_seconds / 10),
+                    "base": 4,
                 },
             },
         )

@@ -98,9 +98,7 @@ def clear(attempt: Attempt, patience: Patience = "usual") -> None:
 def clear_dead_attempts(publisher: Lease, guard: Guard | None) -> None:
     """The caller holds the claim."""
     for attempt in find_attempts(publisher.attempt.output):
-        if attempt != publisher.attempt and publisher.is_dead(attempt):
-            # If it only sleeps, it must find its lease gone when it wakes.
-            calls.delete([attempt.marker("lease")])
+        if attempt != publisher.attempt and publisher.outlives(attempt):
             undo(attempt, publisher, guard)
             clear(attempt)
 

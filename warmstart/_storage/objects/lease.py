@@ -140,12 +140,19 @@ class Lease:
             self._renewing.release()
         _held_here.discard(self.attempt.folder)
 
-    def is_dead(self, other: Attempt) -> bool:
+    def outlives(self, other: Attempt) -> bool:
+        """Whether `other` is dead. If so its lease is removed, so that it cannot wake and go on."""
         holder = calls.get(other.marker("lease"))
-        if holder is None or _holder_is_gone(other, holder.decode(errors="replace")):
+        if holder is None:
             return True
         # Both times are the store's, so the clocks of the machines do not matter.
-        return _last_heard(self.attempt) - _last_heard(other) > LEASE_SECONDS
+        is_dead = (
+            _holder_is_gone(other, holder.decode(errors="replace"))
+            or _last_heard(self.attempt) - _last_heard(other) > LEASE_SECONDS
+        )
+        if is_dead:
+            calls.delete([other.marker("lease")])
+        return is_dead
 
     def claim(self, while_waiting: Callable[[], None] = lambda: None) -> None:
         """Wait until no living attempt publishes. The claim lasts until the attempt is cleared.
@@ -170,6 +177,6 @@ class Lease:
 
     def _has_rival(self) -> bool:
         return any(
-            other != self.attempt and "claim" in markers and not self.is_dead(other)
+            other != self.attempt and "claim" in markers and not self.outlives(other)
             for other, markers in find_attempts(self.attempt.output).items()
         )

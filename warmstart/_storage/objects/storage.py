@@ -52,7 +52,8 @@ class ObjectStorage:
     def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
         _check_places(destinations)
         self.is_folder(destinations.output)  # Only a listing tells that a bucket is missing.
-        if overwrite:
+        # Before the output is sized, what stands there may be a dead attempt's, yet to be undone.
+        if overwrite and size:
             earlier_output(destinations)
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:

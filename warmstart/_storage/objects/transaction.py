@@ -4,12 +4,12 @@ A store changes one object at a time. So the earlier output is copied aside and 
 first, before the new one goes up, vocabularies first: old and new never stand together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from warmstart._crc import Bytes
-from warmstart._errors import UnsupportedError, WarmstartError
+from warmstart._errors import OutputExistsError, UnsupportedError, WarmstartError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Sink, Stage
 from warmstart._sizes import GIB, format_size
 from warmstart._storage.objects import calls, journal
@@ -24,10 +24,17 @@ MAX_COPY = 5 * GIB
 _BATCH = 8 * calls.REQUESTS_AT_ONCE
 
 
-def _objects_at(url: str) -> Iterator[FileInfo]:
-    if (header := calls.head(url)) is not None:
-        yield header.file
-    yield from calls.walk(url)
+def _objects_at(url: str, is_folder: bool) -> Iterable[FileInfo]:
+    """A store can hold `NAME` beside `NAME/...`. Replacing one must not take the other with it."""
+    header = calls.head(url)
+    if header is None:
+        return calls.walk(url)
+    if is_folder and any(calls.walk(url)):
+        raise OutputExistsError(
+            f"{url} is both an object and a folder, and the job would delete both. "
+            "Remove one of them yourself, or choose another path."
+        )
+    return [header.file]
 
 
 def earlier_output(destinations: Destinations) -> list[list[str]]:
@@ -35,7 +42,8 @@ def earlier_output(destinations: Destinations) -> list[list[str]]:
     groups: list[list[str]] = []
     seen: set[str] = set()
     for url in (destinations.manifest, *reversed(destinations.urls)):
-        files = [file for file in _objects_at(url) if file.url not in seen]
+        found = _objects_at(url, url in destinations.folders)
+        files = [file for file in found if file.url not in seen]
         seen.update(file.url for file in files)
         for file in files:
             if file.size > MAX_COPY:
