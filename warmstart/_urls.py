@@ -19,7 +19,11 @@ def resolve(path: str, base: str | None = None) -> str:
         return path.rstrip("/")
     path = os.path.expanduser(path)
     if base is not None and is_remote(base) and not os.path.isabs(path):
-        return f"{base.rstrip('/')}/{posixpath.normpath(path)}"
+        scheme, _, place = base.partition("://")
+        bucket, _, folder = place.partition("/")
+        # A `..` that climbs past the bucket stays, and the storage refuses it.
+        key = posixpath.normpath(posixpath.join(folder, path))
+        return f"{scheme}://{bucket}" + ("" if key == "." else f"/{key}")
     parts = os.path.join(base or os.getcwd(), path).split("/")
     if ".." not in parts or "\0" in path:
         return os.path.abspath("/".join(parts))
