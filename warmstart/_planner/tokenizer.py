@@ -185,7 +185,7 @@ def _other_files(
     files, training = carry_over(folder, {*written, *read}, warnings)
     if weights.format != "safetensors":
         warnings.append(f"The weights of {name_of(weights.url)} are written as safetensors.")
-    if any(name in read for name in OPTIMIZER_FILES):
+    if any(name in read and folder.has(name) for name in OPTIMIZER_FILES):
         files |= copies_of(folder, [name for name in training if name not in OPTIMIZER_FILES])
     elif training:
         warnings.append(

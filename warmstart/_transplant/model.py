@@ -1,7 +1,7 @@
 """Open all that a `tokenizer` job names, and refuse early a budget that cannot hold it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 from warmstart._checkpoints.model import Checkpoint
@@ -14,16 +14,17 @@ from warmstart._transplant.donor import Donor
 from warmstart._transplant.donor_map import DonorMap
 from warmstart._transplant.fills import fill_memory
 from warmstart._transplant.folder import Document, Folder, is_hub_name, open_folder
+from warmstart._transplant.listed import LISTED_BYTES_PER_BYTE
+from warmstart._transplant.other_files import OPTIMIZER_FILES
 from warmstart._transplant.positions import state_padding_id
 from warmstart._transplant.rows import Rows
 from warmstart._transplant.tables import Table
-from warmstart._transplant.tokenizer_files import MAIN_FILE, reading_memory
-from warmstart._transplant.weights import open_weights, read_config
-from warmstart._urls import name_of, parent
+from warmstart._transplant.tokenizer_files import MAIN_FILE, TOKENIZER_FILES, reading_memory
+from warmstart._transplant.weights import SAFETENSORS, open_weights, read_config
+from warmstart._urls import child, name_of, parent
 
-LISTED_BYTES_PER_BYTE = 64
-"""What a file of tokens to add or retain grows to, as objects and then as JSON."""
 _ENGINE_BYTES = 16 * MIB
+_OPTIONAL_FILES = (SAFETENSORS, "generation_config.json", *OPTIMIZER_FILES)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,13 @@ class Model:
         elif request.new:
             new = open_(request.new, "tokenizer"), MAIN_FILE
         donor = Donor.open(open_(request.donor, "donor")) if request.donor else None
-        return cls(request, folder, config, open_weights(folder), new, donor)
+        # A file that appears later changes the output too, so its absence counts as an input.
+        absent = _absent(folder, (*_OPTIONAL_FILES, *TOKENIZER_FILES))
+        if new and new[1] == MAIN_FILE:
+            absent += _absent(new[0], ("config.json", *TOKENIZER_FILES))
+        weights = open_weights(folder)
+        weights = replace(weights, inputs=[*weights.inputs, *absent])
+        return cls(request, folder, config, weights, new, donor)
 
     def require_memory(self, tables: Mapping[str, Table]) -> None:
         """Refuse before any tokenizer is read, and with a figure that covers the whole job."""
@@ -83,3 +90,9 @@ class Model:
             filling.append(size)
         later = reading + max(filling) + _ENGINE_BYTES
         self.folder.budget.require(reading, "to hold the tokenizers", later=later)
+
+
+def _absent(folder: Folder, names: Iterable[str]) -> list[str]:
+    if folder.repository:
+        return []
+    return [child(folder.url, name) for name in names if not folder.has(name)]

@@ -23,6 +23,12 @@ def build_document(folder: Folder, config: Document, class_name: str | None) -> 
             f"{folder.label} holds no tokenizer: it has no tokenizer.json, vocab.json or "
             "vocab.txt. Save the tokenizer into it with `save_pretrained`."
         )
+    if folder.has("source.spm"):
+        raise UnsupportedError(
+            f"{folder.label} has Marian's two SentencePiece models (source.spm), which no "
+            "tokenizer.json can stand for. Move its rows with `warmstart remap`, giving "
+            "vocab.json as the old vocabulary."
+        )
     raise UnsupportedError(
         f"{folder.label} has {found[0]} but no tokenizer.json, and only its class knows "
         "which row each token has and how text is split. Write tokenizer.json once, with "

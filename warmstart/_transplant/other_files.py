@@ -22,6 +22,7 @@ _TOKENIZER = re.compile(
 _WEIGHTS = re.compile(
     r".*\.(safetensors|bin|pt|pth|pkl|ckpt|h5|keras|msgpack|ot|onnx|onnx_data|gguf|ggml|tflite|pb"
     r"|npz|npy|distcp|mlmodel|nemo|engine|plan|zip|tar|gz|index|index\.json|data-\d+-of-\d+)"
+    r"|params\.json"  # The config of Meta's and Mistral's own weight files.
 )
 _SENTENCE_TRANSFORMERS_MODULE = re.compile(r"[1-9]\d*_\w+")
 

@@ -38,6 +38,7 @@ _UNRELATED = re.compile(
     r"|norm|pre_classifier",
     re.IGNORECASE,
 )
+_TASK_HEAD = re.compile(r"(.*\.)?(score|classifier|qa_outputs|seq_relationship)(\.\w+)?\.weight")
 _SIZE_KEYS = ("vocab_size", "padded_vocab_size", "n_vocab")
 
 
@@ -73,15 +74,21 @@ def find_tables(
     found = {name: Table(_use(name, tensors[name]), axis) for name, axis in named.items()}
     unrelated, candidates = set(), []
     is_clash = _is_another_size(config, num_rows)
+    is_square = any(
+        tensor.shape == (num_rows, num_rows) and _SURE["embedding"].fullmatch(name)
+        for name, tensor in tensors.items()
+    )
     for name, tensor in open_.items():
         if table := _recognise(name, tensor, num_rows):
             found[name] = table
         elif any(pattern.fullmatch(name) for pattern in _SURE.values()):
             candidates.append(name)
-        elif num_rows in tensor.shape and is_clash and _UNRELATED.search(name):
-            unrelated.add(name)
         elif num_rows in tensor.shape:
-            candidates.append(name)
+            reads_width = is_square and _TASK_HEAD.fullmatch(name) and tensor.shape[0] != num_rows
+            if reads_width or (is_clash and _UNRELATED.search(name)):
+                unrelated.add(name)
+            else:
+                candidates.append(name)
     if candidates or not (named or any(table.use == "embedding" for table in found.values())):
         shown = (
             candidates or sorted(unrelated) or [n for n, t in open_.items() if len(t.shape) == 2]
@@ -156,7 +163,9 @@ def _use(name: str, tensor: Tensor) -> Use:
 
 
 def _recognise(name: str, tensor: Tensor, num_rows: int) -> Table | None:
-    for use, pattern in (*_SURE.items(), *(() if _UNRELATED.search(name) else _LIKELY.items())):
+    # A classifier may have as many labels as there are tokens.
+    is_other = _UNRELATED.search(name) or "classifier" in name
+    for use, pattern in (*_SURE.items(), *(() if is_other else _LIKELY.items())):
         if pattern.fullmatch(name):
             if use == "bias" and tensor.shape in ((num_rows,), (1, num_rows)):
                 return Table(use, len(tensor.shape) - 1)

@@ -17,14 +17,25 @@ from warmstart._transplant.folder import Document
 from warmstart._transplant.tokenizer import ROLES, Tokenizer
 
 DECODER_START = "decoder_start_token_id"
+LAST_BEFORE_TIMESTAMPS = "no_timestamps_token_id"
 _ROLE_OF = {f"{role}_token_id": role for role in ROLES} | {
     "forced_bos_token_id": "bos",
     "forced_eos_token_id": "eos",
 }
 # Fields whose token the model cannot do without.
 _REQUIRED = re.compile(
-    rf"{DECODER_START}|((image|video|audio|vision)(_start|_end)?_token_(id|index))"
+    rf"{DECODER_START}|((image|video|audio|vision)(_start|_end)?|[be]o[ia])_token_(id|index)"
+    rf"|{LAST_BEFORE_TIMESTAMPS}|prev_sot_token_id|(lang|task)_to_id"
 )
+# What the classes of transformers assume where a config says nothing.
+_DEFAULT_IDS: dict[str, dict[str, int]] = {
+    **{name: {"bos": 1, "eos": 2} for name in ("llama", "mistral", "mixtral")},
+    **{name: {"pad": 0, "eos": 1, "bos": 2} for name in ("gemma", "gemma2", "gemma3_text")},
+    **{name: {"bos": 0, "pad": 1, "eos": 2} for name in ("bart", "roberta", "xlm-roberta")},
+    "bert": {"pad": 0},
+    "gpt2": {"bos": 50256, "eos": 50256},
+    "t5": {"pad": 0, "eos": 1},
+}
 _ID_LISTS = ("suppress_tokens", "begin_suppress_tokens")
 _SEQUENCE_LISTS = ("bad_words_ids", "force_words_ids")
 # Lists of pairs, and which side of a pair holds ids.
@@ -66,6 +77,15 @@ def required_ids(config: Document, num_rows: int) -> Iterator[tuple[str, int]]:
         for key, value in section.items():
             if key in _ROLE_OF or _REQUIRED.fullmatch(key):
                 yield from ((key, id_) for id_ in ids_in(value) if 0 <= id_ < num_rows)
+
+
+def state_default_ids(config: Document, old: Tokenizer, change: Change) -> None:
+    """Write out the ids that a config leaves to its class, if they are about to be wrong."""
+    for section in (config, config.get("text_config")):
+        if isinstance(section, dict):
+            for role, id_ in _DEFAULT_IDS.get(str(section.get("model_type")), {}).items():
+                if old.roles.get(role) == id_ != change.tokenizer.roles.get(role):
+                    section.setdefault(f"{role}_token_id", id_)
 
 
 @dataclass
@@ -131,7 +151,7 @@ class Renumbering:
             for old_id in ids_in(value):
                 new_id = self.new_id(old_id)
                 if new_id is None or (new_id != old_id and not is_known):
-                    raise self._refusal(place, old_id, new_id)
+                    raise self._refusal(place, old_id, new_id, is_known=is_known)
             return self._moved(value)
         return value
 
@@ -176,7 +196,14 @@ class Renumbering:
         token = self.old.tokens[old_id] if 0 <= old_id < len(self.old) else None
         return f"the id {old_id}" if token is None else f"the token {token!r} (id {old_id})"
 
-    def _refusal(self, place: str, old_id: int, new_id: int | None) -> UnsupportedError:
+    def _refusal(
+        self, place: str, old_id: int, new_id: int | None, *, is_known: bool
+    ) -> UnsupportedError:
+        if is_known:
+            return UnsupportedError(
+                f"{place} names {self._show(old_id)}, which the model needs and the new tokenizer "
+                "lacks. Add it to that tokenizer as a special token."
+            )
         fate = "the new tokenizer lacks" if new_id is None else f"would move to id {new_id}"
         return UnsupportedError(
             f"{place} names {self._show(old_id)}, which {fate}, and what the model does with that "

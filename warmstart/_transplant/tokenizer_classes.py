@@ -27,6 +27,12 @@ _CLASSES: dict[str, tuple[tuple[str, ...], Mapping[str, str]]] = {
     "CamembertTokenizer": (("camembert",), _ROBERTA),
     "T5Tokenizer": (("t5", "longt5"), {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}),
     "LlamaTokenizer": ((), _SENTENCEPIECE),
+    "GemmaTokenizer": (
+        ("gemma", "gemma2", "gemma3", "gemma3_text"),
+        {role: f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
+    ),
+    "Qwen2Tokenizer": (("qwen2", "qwen3"), dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>")),
+    "WhisperTokenizer": (("whisper",), _END_OF_TEXT),
 }
 
 # For a tokenizer of no known class: the usual spellings of each role, likeliest first.
@@ -40,7 +46,15 @@ _USUAL = {
     "pad": ("[PAD]", "<pad>", "<|padding|>"),
 }
 
-_FORCING_MODEL_TYPES = ("qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text")
+_FORCING_MODEL_TYPES = (
+    "hyperclovax_vision_v2", "qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp",
+    "siglip2",
+)  # fmt: skip
+_PLAIN_MODEL_TYPES = (
+    "flex_olmo", "gpt_bigcode", "granite", "granitemoe", "granitemoehybrid", "granitemoeshared",
+    "jamba", "llava", "llava_next", "minimax_m2", "ministral", "mistral", "mistral3", "mixtral",
+    "nemotron", "olmo2", "olmo3", "phi3", "phimoe", "smolvlm", "stablelm", "umt5",
+)  # fmt: skip
 
 
 def class_of(tokenizer_config: Document, model_config: Document) -> str | None:
@@ -58,6 +72,14 @@ def implied_roles(class_name: str | None, is_special: Callable[[str], bool]) -> 
         return known[1]
     usual = {role: next(filter(is_special, _USUAL[role]), None) for role in ROLES}
     return {role: token for role, token in usual.items() if token}
+
+
+def ignores_stated_class(model_config: Document) -> bool:
+    """Whether AutoTokenizer loads such a model's tokenizer.json as it is.
+
+    Beside another model the stated class would count again, and split text in its own way.
+    """
+    return model_config.get("model_type") in _PLAIN_MODEL_TYPES
 
 
 def forces_its_class(model_config: Document) -> bool:

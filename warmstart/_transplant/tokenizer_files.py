@@ -14,10 +14,19 @@ from warmstart._transplant.tokenizer import (
     content_of,
     named_specials,
 )
-from warmstart._transplant.tokenizer_classes import GENERIC_CLASS, class_of, implied_roles
+from warmstart._transplant.tokenizer_classes import (
+    GENERIC_CLASS,
+    class_of,
+    ignores_stated_class,
+    implied_roles,
+)
 
 MAIN_FILE = "tokenizer.json"
 TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
+TOKENIZER_FILES = (
+    MAIN_FILE, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    *TEMPLATE_FILES,
+)  # fmt: skip
 TEMPLATE_FOLDER = "additional_chat_templates/"
 MAX_UNUSED_IDS = 100_000
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -50,14 +59,17 @@ def read_tokenizer(
     """
     is_alone = name != MAIN_FILE
     config = {} if is_alone else _read_config(folder)
-    class_name = None if is_alone else class_of(config, folder.read_document("config.json") or {})
+    home = {} if is_alone else folder.read_document("config.json") or {}
+    class_name = class_of(config, home)
     document = folder.read_document(name)
     if document is None:
         document = build_document(folder, config, class_name)
         name = "merges.txt" if "merges" in document["model"] else "vocab.txt"
     try:
         kind, vocabulary, tokens = _read_model(document)
-        listed = {} if is_alone else folder.read_document("added_tokens.json") or {}
+        # transformers reads this older file only if the config lists no added tokens.
+        is_superseded = is_alone or "added_tokens_decoder" in config
+        listed = {} if is_superseded else folder.read_document("added_tokens.json") or {}
         added = _gather_added(document, config, listed)
 
         def is_special(token: str) -> bool:
@@ -78,7 +90,8 @@ def read_tokenizer(
         _check_ids(document, len(tokens))
     except _Fault as fault:
         raise folder.damaged(name, str(fault)) from None
-    config["tokenizer_class"] = class_name or GENERIC_CLASS
+    is_ignored = like is not None and ignores_stated_class(home)
+    config["tokenizer_class"] = GENERIC_CLASS if is_ignored else class_name or GENERIC_CLASS
     templates = {} if is_alone else _read_templates(folder)
     label = f"{folder.label}/{name}" if is_alone else folder.label
     return Tokenizer(label, document, config, kind, vocabulary, tokens, templates)
@@ -191,7 +204,7 @@ def _check_merges(model: Document, vocab: Document) -> None:
 
 
 def _gather_added(document: Document, config: Document, listed: Document) -> dict[str, Document]:
-    """Added tokens by content. Three files may list them, and the later wins as in transformers."""
+    """Added tokens by content. As in transformers, the last of three files gives the flags."""
     stated, decoder = document.get("added_tokens") or [], config.get("added_tokens_decoder") or {}
     if not (
         isinstance(stated, list)
@@ -210,6 +223,9 @@ def _gather_added(document: Document, config: Document, listed: Document) -> dic
             raise _Fault(f"the added token {content!r:.60} has the id {id_!r:.60}")
         flags = {flag: bool(entry[flag]) for flag in _FLAGS if flag in entry}
         added[content] = added_token(id_, content, special=bool(entry.get("special"))) | flags
+    # Whoever grows the vocabulary in tokenizer.json renumbers them there, and that is what counts.
+    for entry in stated:
+        added[entry["content"]]["id"] = entry["id"]
     return added
 
 

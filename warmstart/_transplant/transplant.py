@@ -1,6 +1,7 @@
 """Work out what a new tokenizer changes in a model: rows, fills and files. Nothing is written."""
 
 import copy
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,28 +10,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warmstart._errors import VocabSizeError
-from warmstart._job import token_text
 from warmstart._layout import Segment
 from warmstart._protocols import MISSING, Initializer, Monitor
 from warmstart._tensor import Ids
 from warmstart._transplant.adding import add_tokens
 from warmstart._transplant.alignment import Change
 from warmstart._transplant.folder import Document, document_bytes
+from warmstart._transplant.id_order import (
+    check_forced_start,
+    check_timestamps,
+    state_clip_end,
+    timestamp_ids,
+)
 from warmstart._transplant.initializers import token_initializers
-from warmstart._transplant.model import LISTED_BYTES_PER_BYTE, Model
+from warmstart._transplant.listed import listed_tokens
+from warmstart._transplant.model import Model
 from warmstart._transplant.new_tokenizer import keeps_every_token, swap_tokenizer
 from warmstart._transplant.positions import shift_positions
 from warmstart._transplant.rows import Rows
 from warmstart._transplant.tables import Tables, stated_sizes
-from warmstart._transplant.token_ids import Renumbering, required_ids
+from warmstart._transplant.token_ids import Renumbering, required_ids, state_default_ids
 from warmstart._transplant.token_rows import TokenRows
 from warmstart._transplant.tokenizer import Tokenizer
 from warmstart._transplant.tokenizer_files import read_tokenizer, tokenizer_files
 from warmstart._transplant.trimming import retain_tokens
-from warmstart._vocab.tokens import read_tokens
 
 _CONFIG = "config.json"
-_GENERATION_CONFIG = "generation_config.json"
+# BART also ships generation_config_for_summarization.json.
+_GENERATION_CONFIG = re.compile(r"[^/.]*generation_config[^/]*\.json")
 
 
 @dataclass(frozen=True)
@@ -49,8 +56,8 @@ def prepare(model: Model, tables: Tables, monitor: Monitor) -> Transplant:
     warnings: list[str] = []
     folder, num_rows = model.folder, tables.num_rows
     configs = {_CONFIG: copy.deepcopy(model.config)}
-    if (generation := folder.read_document(_GENERATION_CONFIG)) is not None:
-        configs[_GENERATION_CONFIG] = generation
+    for name in filter(_GENERATION_CONFIG.fullmatch, folder.names()):
+        configs[name] = folder.read_document(name) or {}
     monitor.advance("align", 0, 3)
     old = read_tokenizer(folder)
     monitor.advance("align", 1, 3)
@@ -60,8 +67,13 @@ def prepare(model: Model, tables: Tables, monitor: Monitor) -> Transplant:
     is_extension = keeps_every_token(old, change)
     new, old_ids = change.tokenizer, _row_map(old, change, holds_token)
     renumbering = Renumbering(old, change, num_rows, len(old_ids), warnings)
+    state_default_ids(configs[_CONFIG], old, change)
     for name, config in configs.items():
+        before = dict(config)
         renumbering.rewrite(config, name)
+        check_timestamps(before, config, num_rows, old_ids, warnings)
+        check_forced_start(before, config, name, warnings)
+    state_clip_end(configs[_CONFIG], old, change)
     if "tokenizer_class" in configs[_CONFIG]:
         configs[_CONFIG]["tokenizer_class"] = new.config["tokenizer_class"]
     if len(old_ids) != num_rows:
@@ -129,9 +141,14 @@ def _change(
     if model.new_tokenizer:
         new = read_tokenizer(*model.new_tokenizer, like=old)
         return swap_tokenizer(old, new, model.config, required, warnings)
+    source = model.request.add or model.request.retain
+    assert source is not None
+    listed = listed_tokens(source, model.folder, warnings)
     if model.request.add:
-        return add_tokens(old, _listed_tokens(model), warnings)
-    return retain_tokens(old, _listed_tokens(model), [id_ for _, id_ in required], warnings)
+        return add_tokens(old, listed, warnings)
+    needed = [id_ for _, id_ in required]
+    needed += [id_ for config in configs.values() for id_ in timestamp_ids(config, num_rows)]
+    return retain_tokens(old, listed, needed, warnings)
 
 
 def _row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_]) -> Ids:
@@ -160,15 +177,6 @@ def _state_size(config: Document, size: int, warnings: list[str]) -> None:
             f"{_CONFIG} had no `vocab_size`, which is now {size:,}. Check that the model does not "
             "take its size from another field."
         )
-
-
-def _listed_tokens(model: Model) -> list[str]:
-    source = model.request.add or model.request.retain
-    assert source is not None
-    storage = model.folder.storage
-    if source.path and (file := storage.find(source.path)):
-        model.folder.budget.require(LISTED_BYTES_PER_BYTE * file.size, f"to read {file.url}")
-    return [token_text(token) for token in read_tokens(source, storage)]
 
 
 def _positions(model: Model, config: Document) -> tuple[str, TokenRows] | None:

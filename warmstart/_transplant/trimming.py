@@ -23,6 +23,7 @@ def retain_tokens(
 ) -> Change:
     """Keep `listed`, `needed`, the special and byte tokens, and all that those merge from."""
     kept = {*_listed_ids(old, listed, warnings), *needed, *old.specials, *_byte_tokens(old)}
+    kept.update(_template_tokens(old))
     kept.update(holder[key] for holder, key in id_places(old.document))
     unknown = old.document["model"].get("unk_token")
     if isinstance(unknown, str) and unknown in old.vocabulary:
@@ -44,7 +45,9 @@ def retain_tokens(
     for holder, key in id_places(document):
         holder[key] = new_id.get(holder[key], 0)
     tokens = [old.tokens[old_id] for old_id in old_ids]
-    trimmed = replace(old, document=document, vocabulary=vocabulary, tokens=tokens)
+    stated = {k: v for k, v in old.config.items() if k.endswith("_token_id") and type(v) is int}
+    config = old.config | {key: new_id.get(id_) for key, id_ in stated.items() if id_ >= 0}
+    trimmed = replace(old, document=document, config=config, vocabulary=vocabulary, tokens=tokens)
     return Change.within_tokenizer(trimmed, np.array(old_ids, np.int64))
 
 
@@ -65,6 +68,13 @@ def _listed_ids(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> l
     if all(token.isdecimal() for token in found) and any(int(t[:9]) < len(old) for t in found):
         warnings.append("The tokens to retain are all numbers. They are taken as text, not as ids.")
     return [id_ for id_ in found.values() if id_ is not None]
+
+
+def _template_tokens(old: Tokenizer) -> Iterable[int]:
+    """Marks such as Qwen's `<think>` are not flagged special, and yet the template writes them."""
+    texts = [template.decode(errors="replace") for template in old.templates.values()]
+    text = "\n".join([*texts, str(old.config.get("chat_template") or "")])
+    return (id_ for token, id_ in old.added.items() if token.strip() and token in text)
 
 
 def _byte_tokens(old: Tokenizer) -> Iterable[int]:
