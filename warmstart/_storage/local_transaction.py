@@ -1,16 +1,18 @@
 """One attempt's staged files on a local disk."""
 
-import mmap
 import os
 import shutil
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from warmstart._boxes import ranges
 from warmstart._crc import Bytes
 from warmstart._errors import OutputExistsError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Sink
+from warmstart._sizes import MIB
 from warmstart._storage import kernel
 from warmstart._storage.descriptors import explained, opened_unchanged, read_at, write_at
 from warmstart._storage.local_publish import (
@@ -23,12 +25,16 @@ from warmstart._storage.local_publish import (
 )
 from warmstart._urls import is_remote, is_within
 
+_FLUSH_BYTES = 8 * MIB
+
 
 class LocalSink:
     rewritable = True
 
     def __init__(self, path: Path, size: int, url: str) -> None:
         self._url = url
+        self._final_bytes: dict[int, int] = {}
+        self._lock = threading.Lock()
         with explained("write", url):
             self._file = path.open("x+b", buffering=0)
             try:
@@ -76,11 +82,16 @@ class LocalSink:
         """No write waits here, and the transaction closes the file once the tasks have ended."""
 
     def _start_flush(self, offset: int, size: int) -> None:
-        # Whole pages only: one that a neighbour still writes to would be flushed twice.
-        start = offset + -offset % mmap.PAGESIZE
-        length = (offset + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
-        if length >= 64 * mmap.PAGESIZE:
-            kernel.start_write_back(self._file.fileno(), start, length)
+        # In whole, aligned windows. Flushing each write would leave the pages that it shares with
+        # its neighbours for the end, where those scattered writes took a quarter of a job's time.
+        for part in ranges(offset, offset + size, _FLUSH_BYTES):
+            window = part.start - part.start % _FLUSH_BYTES
+            with self._lock:
+                final = self._final_bytes.pop(window, 0) + part.stop - part.start
+                if final < _FLUSH_BYTES:
+                    self._final_bytes[window] = final
+                    continue
+            kernel.start_write_back(self._file.fileno(), window, _FLUSH_BYTES)
 
 
 @dataclass(frozen=True)
