@@ -27,6 +27,8 @@ class Command:
     """The arguments follow `python`, and the peak memory is taken."""
     stdin: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
+    inputs: Sequence[Path] = ()
+    """Files and folders that are read into the page cache before each run, off the clock."""
     check: Callable[["Run"], None] | None = None
     """Raises if the output is wrong. Called in the last round, off the clock."""
 
@@ -86,6 +88,18 @@ def empty(folder: Path) -> None:
     folder.mkdir(parents=True)
 
 
+def _warm(inputs: Sequence[Path]) -> None:
+    """Else a command that follows a hungry peer might start with a colder cache than the rest."""
+    buffer = bytearray(1 << 20)
+    for path in inputs:
+        # A TensorFlow prefix is no file itself.
+        for file in path.rglob("*") if path.is_dir() else path.parent.glob(f"{path.name}*"):
+            if file.is_file():
+                with file.open("rb", buffering=0) as reader:
+                    while reader.readinto(buffer):
+                        pass
+
+
 def race(
     commands: Mapping[str, Command], repeats: int, reset: Callable[[], None], *, flush: bool = True
 ) -> dict[str, Timing]:
@@ -96,6 +110,7 @@ def race(
             reset()
             if flush:
                 os.sync()
+            _warm(command.inputs)
             run = run_once(command, flush=flush)
             print(f"  {round_}/{repeats} {name}: {run.seconds:.2f} s", file=sys.stderr, flush=True)
             timings[name].runs.append(run)

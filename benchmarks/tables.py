@@ -136,7 +136,12 @@ class Change:
     def command(self, format: str, folder: Path, *flags: str) -> measuring.Command:
         output = folder / FORMATS[format]
         job = self.job(self.table.source(format), output)
-        return measuring.warmstart(job, *flags, check=self.checker(output))
+        return measuring.warmstart(
+            job, *flags, inputs=self.inputs(format), check=self.checker(output)
+        )
+
+    def inputs(self, format: str = "npy") -> list[Path]:
+        return [self.table.source(format), self.table.old_vocab, self.new_vocab]
 
     def checker(self, output: Path) -> Callable[[Run], None]:
         return lambda run: self.check(output)

@@ -11,13 +11,15 @@ from benchmarks.tables import FORMATS, Change, Table
 
 def copy_command(table: Table, out: Path) -> Command:
     # A reflink would move no bytes.
-    return Command(["cp", "--reflink=never", table.source(), out], is_python=False)
+    return Command(
+        ["cp", "--reflink=never", table.source(), out], is_python=False, inputs=[table.source()]
+    )
 
 
 def script_command(change: Change, out: Path) -> Command:
     table, output = change.table, out / "table.npy"
     arguments = [HERE / "peers/by_hand.py", table.source(), table.old_vocab, change.new_vocab]
-    return Command([*arguments, output], check=change.checker(output))
+    return Command([*arguments, output], inputs=change.inputs(), check=change.checker(output))
 
 
 def _tensorflow_command(change: Change, out: Path) -> Command:
@@ -25,7 +27,9 @@ def _tensorflow_command(change: Change, out: Path) -> Command:
     arguments = [HERE / "peers/tensorflow_ops.py", table.source("tf"), table.old_vocab]
     arguments += [change.new_vocab, output, len(change.old_ids), table.columns]
     quiet = {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
-    return Command(arguments, environment=quiet, check=change.checker(output))
+    return Command(
+        arguments, environment=quiet, inputs=change.inputs("tf"), check=change.checker(output)
+    )
 
 
 def shuffled(bench: Bench) -> None:

@@ -15,6 +15,7 @@ from warmstart._protocols import Destinations, FileInfo, Monitor, Sink
 from warmstart._sizes import MIB
 from warmstart._storage import kernel
 from warmstart._storage.descriptors import explained, opened_unchanged, read_at, write_at
+from warmstart._storage.disk_cache import CacheFlusher
 from warmstart._storage.local_publish import (
     STAGING_PREFIX,
     publish,
@@ -83,7 +84,7 @@ class LocalSink:
 
     def _start_flush(self, offset: int, size: int) -> None:
         # In whole, aligned windows. Flushing each write would leave the pages that it shares with
-        # its neighbours for the end, where those scattered writes took a quarter of a job's time.
+        # its neighbours for the end, as thousands of small, scattered writes.
         for part in ranges(offset, offset + size, _FLUSH_BYTES):
             window = part.start - part.start % _FLUSH_BYTES
             with self._lock:
@@ -145,11 +146,13 @@ class LocalTransaction:
         self._locks: dict[Path, int] = {}
         self._made_folders: list[Path] = []
         self._sinks: list[LocalSink] = []
+        self._flusher: CacheFlusher | None = None
         urls = list(destinations.urls)
         if not is_within(destinations.manifest, urls[-1]):
             urls.append(destinations.manifest)
         try:
             self.stage = LocalStage({url: self._open_staging(url, attempt) for url in urls})
+            self._flusher = CacheFlusher(self._locks[self.stage.stagings[urls[-1]]])
         except BaseException:
             self.close()
             raise
@@ -210,6 +213,8 @@ class LocalTransaction:
                     roll_back(list(self._locks))
 
     def close(self) -> None:
+        if self._flusher:
+            self._flusher.close()
         for sink in self._sinks:
             with suppress(Exception):
                 sink.close()
