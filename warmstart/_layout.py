@@ -107,7 +107,8 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return sum(part.size for part in (*self.files, *self.chunked.values()))
+        chunked = sum(files.size for files in self.chunked.values())
+        return chunked + sum(file.size for file in self.files)
 
     @property
     def packed_tensors(self) -> list[str]:
