@@ -20,8 +20,8 @@ FILES = {
 JOB = {
     "source": "uncased.safetensors",
     "output": "cased.safetensors",
-    "vocabularies": {"words": {"old": "uncased.txt", "new": "cased.txt"}},
-    "tensors": [{"name": name, "rows": "words"} for name in TENSORS],
+    "vocabularies": {"vocab": {"old": "uncased.txt", "new": "cased.txt"}},
+    "tensors": [{"name": name, "rows": "vocab"} for name in TENSORS],
 }
 
 
@@ -63,7 +63,7 @@ def test_surviving_rows_and_all_other_tensors_keep_their_bits(root, door):
     for path in root.glob("cased.safetensors*"):
         path.unlink()
 
-    assert report["vocabularies"]["words"]["num_present"] == len(set(old) & set(new))
+    assert report["vocabularies"]["vocab"]["num_present"] == len(set(old) & set(new))
     assert after.keys() == before.keys()
     for name, tensor in before.items():
         if name in TENSORS:
