@@ -59,6 +59,11 @@ def _high_water_mark() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def advice(needed: int) -> str:
+    """The mend for a refused budget. It has room to spare, as each run starts differently."""
+    return f"Set max_memory to at least {format_budget(needed + needed // 16 + 2 * RESERVE)}."
+
+
 class Budget:
     """`max_memory` for one job: of the whole process, or of its growth in a library call."""
 
@@ -90,11 +95,8 @@ class Budget:
         return available
 
     def refusal(self, needed: int, purpose: str) -> BudgetError:
-        # The next run starts a little differently, so the advice has room to spare.
-        advice = needed + needed // 16 + 2 * RESERVE
         return BudgetError(
-            f"max_memory is {format_size(self.limit)}, too little {purpose}. "
-            f"Set max_memory to at least {format_budget(advice)}."
+            f"max_memory is {format_size(self.limit)}, too little {purpose}. {advice(needed)}"
         )
 
     def sample(self) -> None:

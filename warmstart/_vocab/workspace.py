@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from warmstart._errors import BudgetError
-from warmstart._memory import RESERVE, resident_memory
+from warmstart._memory import advice, resident_memory
 from warmstart._protocols import Monitor, Storage
-from warmstart._sizes import MIB, format_budget, format_size
+from warmstart._sizes import MIB, format_size
 from warmstart._storage.scratch import Scratch
 
 Item = TypeVar("Item")
@@ -79,11 +79,9 @@ class Workspace:
         if size > max(self.memory, MINIMUM_MEMORY):
             self._most_needed = max(self._most_needed, size)
             total = self._overhead + self._most_needed
-            # The next run starts a little differently, so the advice has room to spare.
             raise BudgetError(
                 f"max_memory leaves {format_size(self.memory)} {purpose}, which needs "
-                f"{format_size(size)}. Set max_memory to at least "
-                f"{format_budget(total + total // 16 + 2 * RESERVE)}."
+                f"{format_size(size)}. {advice(total)}"
             )
 
     def advance(self, share: float = 0.0) -> None:
