@@ -159,6 +159,8 @@ class RowMap(Protocol):
     """Stretches of consecutive new rows that come from consecutive old rows."""
     num_unmoved: int
     """The leading rows that keep their id."""
+    keeps_order: bool
+    """Whether tokens were only dropped and inserted, so that old ids never fall."""
     new_buckets: range
     """The new rows that are OOV buckets."""
 

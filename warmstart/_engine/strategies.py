@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-
-from warmstart._boxes import ranges, row_box
+from warmstart._boxes import row_box
 from warmstart._engine.execution import Execution
 from warmstart._engine.gaps import MapCursor
 from warmstart._engine.gather import plan_gather
@@ -50,7 +48,7 @@ def _routes(table: Table, limits: Limits) -> Iterator[Route]:
             if limits.in_memory or table.nbytes <= 0.9 * limits.memory:
                 yield gather
         small = limits.on_cluster and table.source.nbytes <= BLOCK_BYTES < limits.max_rows
-        if small or _keeps_order(rows):
+        if small or rows.keeps_order:
             yield plan_pull(table, limits, "gather")
         yield plan_two_pass(table, limits)
         if table.row_bytes >= MERGE_GAP_BYTES or table.source.row_bytes >= BLOCK_BYTES:
@@ -64,18 +62,6 @@ def _has_long_runs(table: Table, rows: RowMap) -> bool:
     band = source.chunks[0] * source.row_bytes if source.chunks else 0
     copied = rows.num_copied * source.row_bytes
     return rows.num_runs <= 1 or copied >= rows.num_runs * max(MERGE_GAP_BYTES, 4 * band)
-
-
-def _keeps_order(rows: RowMap) -> bool:
-    """Whether tokens were only dropped and inserted, so that one pass reads each row once."""
-    last = 0
-    for part in ranges(0, rows.num_new, 1 << 15):
-        old_ids = rows.old_ids(part.start, part.stop)
-        copied = np.r_[last, old_ids[old_ids >= 0]]
-        if (np.diff(copied) < 0).any():
-            return False
-        last = copied[-1]
-    return True
 
 
 @dataclass(frozen=True)

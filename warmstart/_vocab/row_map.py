@@ -63,7 +63,7 @@ class KeyedRowMap:
 
     def _count(self) -> None:
         self.num_copied = self.num_missing = self.num_runs = self.num_unmoved = 0
-        self._ascending = True
+        self.keeps_order = True
         previous = highest = MISSING
         for start in range(0, self.num_new, _BLOCK_ROWS):
             ids = self._old_ids[start : start + _BLOCK_ROWS]
@@ -78,9 +78,11 @@ class KeyedRowMap:
             if self.num_unmoved == start:
                 moved = ids != np.arange(start, start + len(ids))
                 self.num_unmoved += int(moved.argmax()) if moved.any() else len(ids)
-            if self._ascending and count:
+            if self.keeps_order and count:
                 sources = ids[copied]
-                self._ascending = sources[0] >= highest and not (sources[1:] < sources[:-1]).any()
+                self.keeps_order = bool(
+                    sources[0] >= highest and (sources[1:] >= sources[:-1]).all()
+                )
                 highest = int(sources[-1])
 
     def _unsorted_keys(self) -> Iterator[NDArray[np.uint64]]:
@@ -108,7 +110,7 @@ class ArrayRowMap(KeyedRowMap):
         for keys in self._unsorted_keys():
             self._keys[filled : filled + len(keys)] = keys
             filled += len(keys)
-        if not self._ascending:
+        if not self.keeps_order:
             self._keys.sort()
 
     def _keys_between(self, bounds: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -93,7 +93,7 @@ class ScratchRowMap(KeyedRowMap):
         super().__init__(old_ids, num_old, holds_token, new_buckets)
         self._keys = new_column(space, self.num_copied, np.uint64, 0)
         self._signposts = np.empty(-(-self.num_copied // _KEYS_PER_SIGNPOST), np.uint64)
-        if self._ascending:
+        if self.keeps_order:
             position = 0
             for keys in self._unsorted_keys():
                 self._store(position, keys)
