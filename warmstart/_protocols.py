@@ -132,6 +132,9 @@ class Storage(Protocol):
         It runs before planning, so `destinations` holds only the paths that the job states.
         """
 
+    def wait_for_publishers(self, destinations: Destinations, monitor: Monitor) -> None:
+        """Wait, without writing, while a living attempt is publishing there."""
+
     def begin(
         self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
     ) -> Transaction: ...

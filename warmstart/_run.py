@@ -118,10 +118,21 @@ def prepare_destinations(context: JobContext) -> Report | None:
     refuse_inputs(stated.urls, stated_inputs(job), as_folders=False)
     if not job.dry_run:
         storage.recover(stated)
-    if report := finished_report(context, stated.output):
+    try:
+        refuse_existing(context.unrecorded_storage(), stated, job.overwrite, laid_out=False)
+    except OutputExistsError as refusal:
+        return _finished_or_refused(context, stated, refusal)
+    return finished_report(context, stated.output) if job.overwrite else None
+
+
+def _finished_or_refused(
+    context: JobContext, destinations: Destinations, refusal: OutputExistsError
+) -> Report:
+    """What is in the way may be this very job's output, which its twin may still be publishing."""
+    context.storage.wait_for_publishers(destinations, context.monitor)
+    if report := finished_report(context, destinations.output):
         return report
-    refuse_existing(context.unrecorded_storage(), stated, job.overwrite, laid_out=False)
-    return None
+    raise refusal
 
 
 def _runner(context: JobContext) -> Runner:
@@ -140,7 +151,11 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner, started: float) 
     if destinations:
         written = (*destinations.urls, destinations.manifest)
         refuse_inputs(written, input_fingerprints(context, plan), as_folders=True)
-        refuse_existing(context.unrecorded_storage(), destinations, job.overwrite, laid_out=True)
+        storage = context.unrecorded_storage()
+        try:
+            refuse_existing(storage, destinations, job.overwrite, laid_out=True)
+        except OutputExistsError as refusal:
+            return _finished_or_refused(context, destinations, refusal)
         context.storage.check_writable(destinations, size, job.overwrite)
     timetable = schedule_outputs(context, outputs)
     held = {entry.name for output in outputs for entry in (output.entries or {}).values()}
@@ -151,11 +166,8 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner, started: float) 
     report.bytes_written = size
     try:
         return _publish(context, plan, outputs, destinations, timetable, runner, report, started)
-    except OutputExistsError:
-        # The same job, submitted twice, may have got there first.
-        if finished := finished_report(context, destinations.output):
-            return finished
-        raise
+    except OutputExistsError as refusal:
+        return _finished_or_refused(context, destinations, refusal)
 
 
 def _publish(

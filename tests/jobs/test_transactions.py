@@ -9,11 +9,13 @@ import pytest
 
 import warmstart
 from tests.support.jobs import read_all, snapshot, write_safetensors, write_tokens
+from tests.support.races import RACES, FirstTime, PausedTwin
 from warmstart._engine import gather
 from warmstart._job import parse_job
 from warmstart._protocols import Unmonitored
 from warmstart._run import clear_attempt, run_job
 from warmstart._settings import Settings
+from warmstart._storage import local_publish
 from warmstart._verify import verify
 
 
@@ -97,6 +99,29 @@ def test_of_two_jobs_with_one_output_the_later_is_refused_and_not_cleared_as_dea
 
 def test_the_same_job_twice_at_once_succeeds_twice(job):
     assert warmstart.run(job, monitor=Hook(lambda: warmstart.run(job))).reused
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("output", ["new.safetensors", "new.zarr"])
+def test_a_twin_that_finishes_during_planning_is_no_obstacle(job, output, dry_run):
+    job["output"] = output
+    monitor = FirstTime(align=lambda: warmstart.run(job))
+    report = warmstart.run({**job, "dry_run": dry_run}, monitor=monitor)
+    assert (report.reused, report.dry_run) == (True, dry_run)
+
+
+@pytest.mark.parametrize(("dry_run", "from_the_start"), RACES)
+def test_a_twin_that_is_publishing_is_waited_for(job, monkeypatch, dry_run, from_the_start):
+    twin = PausedTwin(lambda: warmstart.run(job))
+    replace = local_publish._replace
+
+    def pause_before_the_manifest(new, destination, backup):
+        if destination.name.endswith(".warmstart.json"):
+            twin.pause()
+        replace(new, destination, backup)
+
+    monkeypatch.setattr(local_publish, "_replace", pause_before_the_manifest)
+    assert twin.race({**job, "dry_run": dry_run}, from_the_start).reused
 
 
 def test_an_attempt_that_was_declared_dead_cannot_publish(tmp_path, job):

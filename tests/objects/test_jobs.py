@@ -12,6 +12,7 @@ import pytest
 import warmstart
 from tests.objects.jobs import NAMES, Example
 from tests.support.proxy import UNAVAILABLE, harm_some
+from tests.support.races import RACES, PausedTwin
 from warmstart._errors import (
     InputChangedError,
     OutputExistsError,
@@ -20,6 +21,7 @@ from warmstart._errors import (
     UnsupportedError,
     VerificationError,
 )
+from warmstart._protocols import Unmonitored
 from warmstart._settings import Settings
 from warmstart._storage.objects import calls, journal, lease, transaction
 from warmstart._verify import verify
@@ -121,6 +123,29 @@ def test_a_dead_attempts_file_is_no_obstacle_however_large(s3, folder, small, mo
     small.read_checked(warmstart.run(job).output)
     with pytest.raises(UnsupportedError, match="cannot be copied aside"):
         warmstart.run(job | {"dry_run": True})
+
+
+@pytest.mark.parametrize(("dry_run", "from_the_start"), RACES)
+def test_a_twin_that_is_publishing_is_waited_for(folder, small, dry_run, from_the_start):
+    class PauseHalfway(Unmonitored):
+        def advance(self, phase, done, total):
+            if phase == "publish" and done:
+                twin.pause()
+
+    job = small.job(f"{folder}/in", f"{folder}/out")
+    twin = PausedTwin(lambda: warmstart.run(job, monitor=PauseHalfway()))
+    assert twin.race(job | {"dry_run": dry_run}, from_the_start).reused
+
+
+def test_a_dry_run_outwaits_a_silent_publisher_and_writes_nothing(s3, folder, small, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.3)
+    silent = lease.Attempt(f"{folder}/out/table.npy", "silent")
+    for url in (silent.marker("lease"), silent.marker("claim"), silent.output):
+        calls.put(url, [b"another-machine 1"], "silent")
+    before = s3.names(f"{folder}/out")
+    with pytest.raises(OutputExistsError):
+        warmstart.run(small.job(f"{folder}/in", f"{folder}/out", dry_run=True))
+    assert s3.names(f"{folder}/out") == before
 
 
 def test_roots_confine_a_job(s3, folder, small):

@@ -3,13 +3,14 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 
 from warmstart._errors import NoSpaceError, OutputExistsError, StorageError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
 from warmstart._sizes import format_size
 from warmstart._storage.descriptors import describe, explained, opened_unchanged, read_at
-from warmstart._storage.local_publish import STAGING_PREFIX, recover
+from warmstart._storage.local_publish import STAGING_PREFIX, is_publishing_in, recover
 from warmstart._storage.local_transaction import LocalTransaction
 from warmstart._tensor import Ids
 
@@ -96,6 +97,11 @@ class LocalStorage:
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         recover(destinations, dead_attempt)
+
+    def wait_for_publishers(self, destinations: Destinations, monitor: Monitor) -> None:
+        while any(is_publishing_in(os.path.dirname(url)) for url in destinations.urls):
+            monitor.advance("publish", 0, 1)
+            time.sleep(0.01)
 
     def begin(
         self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor

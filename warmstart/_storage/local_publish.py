@@ -86,6 +86,21 @@ def publishing_in(
         yield
 
 
+def is_publishing_in(folder: str) -> bool:
+    """Whether anyone is `publishing_in` it. Writes nothing, so a dry run may ask."""
+    try:
+        descriptor = os.open(Path(folder, _FOLDER_LOCK), os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
 def publish(moves: Sequence[tuple[Path, Path]], manifest: Path, staged_manifest: Path) -> None:
     """Carry out (staging, destination) moves in order. The last one brings the manifest."""
     stagings = list(dict.fromkeys(staging for staging, _ in moves))

@@ -91,6 +91,9 @@ class Router:
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         self._writer(destinations).recover(destinations, dead_attempt)
 
+    def wait_for_publishers(self, destinations: Destinations, monitor: Monitor) -> None:
+        self._writer(destinations).wait_for_publishers(destinations, monitor)
+
     def begin(
         self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
     ) -> Transaction:

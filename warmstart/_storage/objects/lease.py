@@ -94,6 +94,27 @@ def _last_heard(attempt: Attempt) -> float:
     return header.modified if header else 0.0
 
 
+def wait_for_claims(output: str, while_waiting: Callable[[], None]) -> None:
+    """Wait while a living attempt publishes. Writes nothing, so a dry run may do it."""
+    # With no lease of our own to date, an attempt's silence is timed by this machine's clock.
+    noticed: dict[tuple[Attempt, float], float] = {}
+
+    def is_alive(attempt: Attempt) -> bool:
+        holder = calls.get(attempt.marker("lease"))
+        if holder is None or _holder_is_gone(attempt, holder.decode(errors="replace")):
+            return False
+        now = time.monotonic()
+        return now - noticed.setdefault((attempt, _last_heard(attempt)), now) <= LEASE_SECONDS
+
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
+    while time.monotonic() < deadline and any(
+        "claim" in markers and is_alive(attempt)
+        for attempt, markers in find_attempts(output).items()
+    ):
+        while_waiting()
+        time.sleep(0.2)
+
+
 class Lease:
     """Keeps one attempt alive until `release`."""
 

@@ -6,7 +6,7 @@ from warmstart._errors import LimitError, StorageError, UnsupportedError
 from warmstart._protocols import Destinations, FileInfo, Monitor, Transaction
 from warmstart._storage.objects import calls, journal
 from warmstart._storage.objects.connection import split_url
-from warmstart._storage.objects.lease import is_reserved
+from warmstart._storage.objects.lease import is_reserved, wait_for_claims
 from warmstart._storage.objects.ranges import read_ranges
 from warmstart._storage.objects.transaction import ObjectTransaction, earlier_output
 from warmstart._tensor import Ids
@@ -59,6 +59,9 @@ class ObjectStorage:
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         _check_places(destinations)
         journal.recover(destinations.output, dead_attempt, self._guard)
+
+    def wait_for_publishers(self, destinations: Destinations, monitor: Monitor) -> None:
+        wait_for_claims(destinations.output, lambda: monitor.advance("publish", 0, 1))
 
     def begin(
         self, destinations: Destinations, attempt: str, overwrite: bool, monitor: Monitor
