@@ -113,6 +113,14 @@ def test_tensors_inside_a_pickled_value_draw_a_warning(tmp_path):
     assert any("'pair' hold tensors" in warning for warning in report.warnings)
 
 
+def test_a_numpy_array_that_may_follow_the_vocabulary_draws_a_warning(tmp_path):
+    arrays = {"rows": np.ones((len(OLD), 64)), "other": np.ones(600), "large": np.ones(1 << 18)}
+    dcp.save({"emb": torch.ones(len(OLD), 2), **arrays}, checkpoint_id=tmp_path / "old")
+    large, rows = remap(tmp_path / "old", tmp_path / "new", "emb").warnings
+    assert "values 'large' are large enough" in large
+    assert "the numpy arrays 'rows'." in rows
+
+
 def test_torchrec_row_wise_state_follows_its_table(tmp_path):
     table, accumulator = "sparse.embedding_bags.t.weight", torch.arange(1.0, len(OLD) + 1)
     state = {

@@ -232,3 +232,12 @@ def test_an_archive_over_4_gib_loads_in_pytorch_and_here(tmp_path):
     assert loaded["large"][-1, -4:].tolist() == loaded["tail"].tolist() == tail.tolist()
     assert ours["large"].read(slice(rows - 1, rows))[0, -4:].tolist() == tail.tolist()
     assert ours["tail"].read().tolist() == tail.tolist()
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_numpy_array_of_the_old_size_draws_a_warning(tmp_path, protocol):
+    extra = {"counts": np.ones(len(OLD)), "other": np.ones(3), "all": [np.ones((2, len(OLD))).T]}
+    state = {"emb": torch.ones(len(OLD), 2), "extra": extra}
+    torch.save(state, tmp_path / "old.pt", pickle_protocol=protocol)
+    (warning,) = remap(tmp_path / "old.pt", tmp_path / "new.pt", "emb").warnings
+    assert "old size of 'items' (7): the numpy arrays 'extra.counts', 'extra.all'." in warning

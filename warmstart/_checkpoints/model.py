@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from warmstart._boxes import Shape
 from warmstart._layout import Layout, OutputTensor
 from warmstart._protocols import FileInfo, Storage
 from warmstart._tensor import Tensor
@@ -54,6 +55,8 @@ class Checkpoint:
     labels: Mapping[str, str] = field(default_factory=dict)
     """Friendlier names that `inspect` shows beside some tensors."""
     warnings: Sequence[str] = ()
+    pickled_arrays: Sequence[tuple[str, Shape]] = ()
+    """The numpy arrays among its other values, which no job can remap."""
 
 
 @dataclass(frozen=True)

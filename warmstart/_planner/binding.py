@@ -1,6 +1,6 @@
 """Settling which tensors follow a vocabulary, and refusing to leave one behind that might."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from warmstart._bindings.slots import follow_variables
@@ -12,6 +12,7 @@ from warmstart._planner.sources import Sources
 from warmstart._tensor import Tensor
 
 AXIS_KEYS = ("rows", "cols")
+_BoundTensors = Mapping[str, tuple[Tensor, Binding]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def bind(
     bindings = _with_ties({**bindings, **links.bindings}, job, sources, selection)
     accounted = {*bindings, *selection.unchanged, *links.settled}
     others = {name: tensors[name] for name in kept if name not in accounted}
-    _guard(others, {name: (tensors[name], binding) for name, binding in bindings.items()}, warnings)
+    bound = {name: (tensors[name], binding) for name, binding in bindings.items()}
+    _refuse_twins(others, bound)
+    warnings += _warn_of_old_sizes(others, sources, bound)
     return Bound(bindings, links.variable_of)
 
 
@@ -90,9 +93,7 @@ def _check_axes(name: str, tensor: Tensor, binding: Binding) -> None:
             )
 
 
-def _guard(
-    others: Mapping[str, Tensor], bound: Mapping[str, tuple[Tensor, Binding]], warnings: list[str]
-) -> None:
+def _refuse_twins(others: Mapping[str, Tensor], bound: _BoundTensors) -> None:
     twins = {tensor.shape: name for name, (tensor, _) in reversed([*bound.items()])}
     for shape, twin in twins.items():
         if names := [name for name, tensor in others.items() if tensor.shape == shape]:
@@ -102,6 +103,12 @@ def _guard(
                 "would stay in the old order. Name each in `tensors` (--tensor) if the "
                 "vocabulary indexes it, or else list it in `unchanged`."
             )
+
+
+def _warn_of_old_sizes(
+    others: Mapping[str, Tensor], sources: Sources, bound: _BoundTensors
+) -> Iterator[str]:
+    arrays = [array for checkpoint in sources.checkpoints for array in checkpoint.pickled_arrays]
     sizes = {
         tensor.shape[axis]: vocabulary
         for tensor, binding in bound.values()
@@ -109,8 +116,14 @@ def _guard(
     }
     for size, vocabulary in sizes.items():
         if names := [name for name, tensor in others.items() if size in tensor.shape]:
-            warnings.append(
+            yield (
                 f"Copied unchanged, though an axis has the old size of {vocabulary!r} ({size:,}): "
                 f"{listing(names)}. Name each in `tensors` if that vocabulary indexes it, or else "
                 "list it in `unchanged`."
+            )
+        if names := [name for name, shape in arrays if size in shape]:
+            yield (
+                f"Not remapped, though an axis has the old size of {vocabulary!r} ({size:,}): the "
+                f"numpy arrays {listing(names)}. If that vocabulary indexes one, save it as a "
+                "tensor, or pass it to `warmstart.remap`."
             )

@@ -3,24 +3,29 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from warmstart._boxes import Shape
 from warmstart._checkpoints.dcp.chunks import StoredChunk
 from warmstart._checkpoints.dcp.index import INDEX_NAME, Entry, Index, Span, read_index
 from warmstart._checkpoints.model import Checkpoint, Probe, Slot
+from warmstart._checkpoints.pickles.arrays import find_arrays
 from warmstart._checkpoints.pickles.reader import check_size
 from warmstart._checkpoints.refusals import damaged, first_few
 from warmstart._checkpoints.tiled import TiledTensor
 from warmstart._checkpoints.torch.zip_reader import Archive
 from warmstart._errors import CorruptCheckpointError, UnknownFormatError, UnsupportedError
 from warmstart._protocols import FileInfo, Storage
-from warmstart._sizes import KIB
+from warmstart._sizes import KIB, MIB
 from warmstart._storage.reading import read_bytes
 from warmstart._tensor import Tensor
 from warmstart._urls import child, name_of, named_by, parent
 
 # An item this small has no room for a table, so it is not worth opening.
 _SMALL_ITEM_BYTES = 2 * KIB
+# A pickle is held whole while it is read, so a larger one is reported unread.
+_LARGE_ITEM_BYTES = MIB
 _NOT_SIDE_FILES = re.compile(r"\.metadata|.*\.distcp|warmstart\.json")
 
 
@@ -61,6 +66,7 @@ def read(probe: Probe) -> Checkpoint:
     losses = ["the values that are not tensors"] if index.items else []
     if side_files:
         losses.append(f"the files {first_few([name_of(file.url) for file in side_files])}")
+    warnings, arrays = _look_into_items(storage, files, index)
     return Checkpoint(
         folder,
         "dcp",
@@ -69,7 +75,8 @@ def read(probe: Probe) -> Checkpoint:
         extras=Extras(index, files, side_files),
         losses=losses,
         slots=_find_slots(index),
-        warnings=_hidden_tensors(storage, files, index),
+        warnings=warnings,
+        pickled_arrays=arrays,
     )
 
 
@@ -133,19 +140,33 @@ def _find_slots(index: Index) -> dict[str, Slot]:
     return slots
 
 
-def _hidden_tensors(storage: Storage, files: Mapping[str, FileInfo], index: Index) -> list[str]:
-    holders = []
+def _look_into_items(
+    storage: Storage, files: Mapping[str, FileInfo], index: Index
+) -> tuple[list[str], list[tuple[str, Shape]]]:
+    """Warnings of tables that the pickled values may hide, and the numpy arrays among them."""
+    holders, unread, arrays = [], [], []
     for name, span in index.items.items():
-        if span.size > _SMALL_ITEM_BYTES:
-            file = files[span.file]
-            try:
-                records = Archive(storage, file, span.offset, span.size, file.url).records
-            except (UnknownFormatError, CorruptCheckpointError):
-                continue  # A custom planner may store any bytes.
-            if any(record.startswith("data/") for record in records):
+        if span.size <= _SMALL_ITEM_BYTES:
+            continue
+        file = files[span.file]
+        # A custom planner may store any bytes.
+        with suppress(UnknownFormatError, CorruptCheckpointError):
+            archive = Archive(storage, file, span.offset, span.size, file.url)
+            if any(record.startswith("data/") for record in archive.records):
                 holders.append(name)
-    warning = (
-        f"The pickled values {first_few(holders)} hold tensors, which are not remapped. "
-        "Keep such tensors in dicts and lists, and save with `flatten_state_dict=True`."
-    )
-    return [warning] if holders else []
+            elif span.size > _LARGE_ITEM_BYTES:
+                unread.append(name)
+            else:
+                arrays += find_arrays(archive.read_values()[0], name)
+    warnings = []
+    if holders:
+        warnings.append(
+            f"The pickled values {first_few(holders)} hold tensors, which are not remapped. "
+            "Keep such tensors in dicts and lists, and save with `flatten_state_dict=True`."
+        )
+    if unread:
+        warnings.append(
+            f"The pickled values {first_few(unread)} are large enough to hold a table, and are "
+            "not remapped. If a vocabulary indexes one, save it as a tensor."
+        )
+    return warnings, arrays

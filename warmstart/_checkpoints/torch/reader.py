@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from warmstart._checkpoints.model import Checkpoint, Probe
+from warmstart._checkpoints.pickles.arrays import find_arrays
 from warmstart._checkpoints.pickles.nodes import Node, entries_of
 from warmstart._checkpoints.torch.optimizers import find_slots
 from warmstart._checkpoints.torch.tensors import open_tensor
@@ -71,6 +72,7 @@ def read(probe: Probe) -> Checkpoint:
         extras=Extras(archive, tree, protocol, leaves),
         losses=["the values that are not tensors"] if tree.has_other_values else [],
         slots=find_slots((leaf.place for leaf in leaves.values()), branches),
+        pickled_arrays=find_arrays(root) if tree.has_other_values else [],
     )
 
 
