@@ -55,5 +55,5 @@ def test_a_job_process_carries_no_web_or_database_code(server, table):
     plant(server.root, f"open({str(listing)!r}, 'w').write(' '.join(sys.modules))")
     server.client.submit(table.job()).wait()
     modules = set(listing.read_text().split())
-    assert "numpy" in modules
+    assert {"numpy", "ml_dtypes"} <= modules
     assert not modules & {"fastapi", "httpx2", "sqlalchemy"}

@@ -89,6 +89,18 @@ def test_a_job_that_died_while_publishing_cannot_be_cancelled(queue):
         queue.jobs.cancel(job_id)
 
 
+def test_a_retry_does_not_make_a_published_job_cancellable(queue):
+    job_id = queue.add()
+    lease = queue.claim()
+    queue.leases.allow_publishing(lease)
+    queue.end(lease, "failed")
+    queue.jobs.retry(job_id, 100)
+    with pytest.raises(JobStateError, match="publishing"):
+        queue.jobs.cancel(job_id)
+    queue.leases.renew(queue.claim(), None, publishing=False)
+    assert queue.jobs.cancel(job_id)["cancel_requested"]
+
+
 def test_a_cancel_waits_for_a_dead_attempt_to_be_cleared(queue):
     crashed = queue.add(memory=10)
     queue.claim()

@@ -18,7 +18,6 @@ _FRESH = {
     "status": "queued",
     "cancel_requested": False,
     "crashes": 0,
-    "publishing": False,
     **dict.fromkeys(["progress", "last_crash", "error", "started_at", "finished_at"]),
 }
 
@@ -63,6 +62,7 @@ class Jobs:
                 max_memory=job.max_memory,
                 attempt=0,
                 cleared=0,
+                publishing=False,
                 created_at=Now(),
                 **_FRESH,
             )
@@ -112,6 +112,7 @@ class Jobs:
         return row or check_cancelled(self.get(job_id))
 
     def retry(self, job_id: str, max_queued: int) -> Row:
+        """`publishing` stays as it is: an attempt that failed late may have left its output."""
         with self._database.exclusive() as connection:
             can_retry = _has_id(job_id) & jobs.c.status.in_(["failed", "cancelled"])
             if connection.execute(sa.select(jobs.c.id).where(can_retry)).first():
@@ -138,7 +139,7 @@ class Jobs:
 def check_cancelled(row: Row) -> Row:
     if row["status"] == "cancelled":
         return row
-    cause = "is publishing its output" if row["status"] in ACTIVE else f"has {row['status']}"
+    cause = "has begun publishing its output" if row["status"] in ACTIVE else f"has {row['status']}"
     raise JobStateError(f"Job {row['id']} {cause}, so it is too late to cancel it.")
 
 

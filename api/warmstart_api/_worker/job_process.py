@@ -108,7 +108,8 @@ def launch_jobs(descriptor: int, worker: int) -> None:
     _die_with(worker)
     for name in FORMATS:
         format_named(name)
-    importlib.import_module("numpy.random")
+    for module in ("numpy.random", "ml_dtypes"):
+        importlib.import_module(module)
     gc.freeze()  # A collection in a job process would otherwise copy every page.
     launcher = os.getpid()
     with socket.socket(fileno=descriptor) as control, suppress(ConnectionError):
