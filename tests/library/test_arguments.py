@@ -1,6 +1,8 @@
 """Arguments as they come from numpy, pathlib and TensorFlow."""
 
+import json
 import os
+import re
 
 import ml_dtypes
 import numpy as np
@@ -97,3 +99,12 @@ def test_a_matrix_may_be_named_in_bytes_and_need_no_values(tmp_path):
     )
     assert_same_bits(matrix, TABLE[[2, 0]])
     assert list(warmstart.open_checkpoint(path)) == ["array"]
+
+
+def test_align_takes_the_budget_that_its_refusal_names(tmp_path):
+    (tmp_path / "old.json").write_text(json.dumps({f"t{row}": row for row in range(200_000)}))
+    with pytest.raises(warmstart.WarmstartError, match="max_memory") as caught:
+        warmstart.align(tmp_path / "old.json", ["new"], "append", max_memory="16MiB")
+    enough = re.search(r"at least (\d+MiB)", str(caught.value))[1]
+    alignment = warmstart.align(tmp_path / "old.json", ["new"], "append", max_memory=enough)
+    assert alignment.num_rows == 200_001

@@ -54,13 +54,17 @@ class Alignment:
 
 
 def align(
-    old: VocabularyLike, new: VocabularyLike, mode: Literal["replace", "append"] = "replace"
+    old: VocabularyLike,
+    new: VocabularyLike,
+    mode: Literal["replace", "append"] = "replace",
+    *,
+    max_memory: int | str = GIB,
 ) -> Alignment:
     """Match `new` to `old`. Each is a list of tokens, a path, or a dict as in a job."""
-    job = Job(vocabularies={_NAME: {"old": old, "new": new, "mode": mode}})
+    job = Job(vocabularies={_NAME: {"old": old, "new": new, "mode": mode}}, max_memory=max_memory)
     spec = job.vocabularies[_NAME]
     spec = spec.model_copy(update={"old": _resolved(spec.old), "new": _resolved(spec.new)})
-    context = library_context()
+    context = library_context(job.max_memory)
     try:
         aligned = align_vocabulary(_NAME, spec, context, None)
         alignment = Alignment(aligned)
@@ -74,9 +78,9 @@ def align(
     return alignment
 
 
-def library_context() -> AlignContext:
+def library_context(max_memory: int = GIB) -> AlignContext:
     """What a call that takes no settings aligns with: a job's defaults."""
-    return AlignContext(Router(), Scratch(), Unmonitored(), GIB, Settings().thread_count)
+    return AlignContext(Router(), Scratch(), Unmonitored(), max_memory, Settings().thread_count)
 
 
 def _resolved(source: VocabularySource) -> VocabularySource:
