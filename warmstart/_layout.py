@@ -88,6 +88,9 @@ class ChunkFiles(Protocol):
     def size(self) -> int:
         """The bytes of all the files."""
 
+    def claims(self, url: str) -> bool:
+        """Whether `url` is a name that is kept for the chunks."""
+
     def encode(self, index: Shape, block: Array) -> tuple[str, Sequence[Bytes]]:
         """The URL and content of the chunk at `index` in the grid. An edge block is cut short."""
 

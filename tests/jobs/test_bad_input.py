@@ -30,6 +30,14 @@ def placeholder(job, folder):
     write_safetensors(folder / "old.safetensors", {"emb": np.empty(0), "head.bias": np.empty(0)})
 
 
+def saved_among_chunks(format, path):
+    def change(job, folder):
+        job.update(output="new", format=format)
+        job["vocabularies"]["v"]["save_vocab"] = f"new/{path}"
+
+    return change
+
+
 def link_to_source(job, folder):
     (folder / "new.safetensors").symlink_to("old.safetensors")
     job["overwrite"] = True
@@ -67,6 +75,9 @@ MISTAKES = [
     (keys(output=".", overwrite=True), "output_is_input", "Choose another path"),
     (vocabulary(save_vocab="old.txt"), "output_is_input", "old.txt"),
     (vocabulary(save_map="new.safetensors"), "invalid_job", "twice"),
+    (saved_among_chunks("zarr", "emb/c/0/0"), "invalid_job", "kept for the chunks"),
+    (saved_among_chunks("zarr", "step/c"), "invalid_job", "kept for the chunks"),
+    (saved_among_chunks("dcp", "__0_0_0.distcp"), "invalid_job", "kept for the chunks"),
     (tokens("new.safetensors", "x"), "output_exists", "overwrite"),
     (folder_of_notes, "output_exists", "would delete them all"),
     (keys(output="old.txt/out.zarr"), "storage_error", "old.txt is not a folder"),

@@ -121,6 +121,17 @@ def test_a_numpy_array_that_may_follow_the_vocabulary_draws_a_warning(tmp_path):
     assert "the numpy arrays 'rows'." in rows
 
 
+def test_chunks_grow_rather_than_become_too_many(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_CHUNKS", 2)
+    table = torch.rand(len(OLD), 1 << 21)
+    dcp.save({"emb": table}, checkpoint_id=tmp_path / "old")
+    with pytest.raises(warmstart.WarmstartError, match=r"max_memory to at least \d+MiB"):
+        remap(tmp_path / "old", tmp_path / "new", "emb", max_memory="48MiB")
+    remap(tmp_path / "old", tmp_path / "new", "emb")
+    assert len(list((tmp_path / "new").glob("*.distcp"))) == 2
+    assert_rows_moved(table, load(tmp_path / "new")["emb"])
+
+
 def test_torchrec_row_wise_state_follows_its_table(tmp_path):
     table, accumulator = "sparse.embedding_bags.t.weight", torch.arange(1.0, len(OLD) + 1)
     state = {

@@ -1,7 +1,7 @@
 """Where a job publishes, and the checks that it destroys nothing there."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._errors import JobError, OutputExistsError, OutputIsInputError, WarmstartError
@@ -36,6 +36,9 @@ def destinations_of(outputs: Sequence[Output]) -> Destinations:
     for url, following in pairwise(sorted(files, key=lambda url: url.split("/"))):
         if is_within(following, url):
             raise JobError(f"Two of the job's files need the path {url}. Move one of them.")
+    for output, other in permutations(outputs, 2):
+        if any(chunks.claims(other.url) for chunks in output.layout.chunked.values()):
+            raise JobError(f"{other.url} is a name kept for the chunks of {output.url}. Move it.")
     if main.layout.destinations[-1] not in _outermost(urls):
         raise JobError(f"{main.url} lies inside another of the job's outputs. Move it out.")
     return Destinations(main.url, _outermost(urls), folders & set(_outermost(urls)), manifest)

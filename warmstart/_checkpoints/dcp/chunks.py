@@ -83,6 +83,9 @@ class ChunkArchives:
             chunks.append(Chunk(corner, shape, Span(self._file_name(index), 0, size)))
         return tuple(chunks)
 
+    def claims(self, url: str) -> bool:
+        return url.startswith(child(self.folder, f"__{self.number}_"))
+
     def encode(self, index: Shape, block: Array) -> tuple[str, Sequence[_crc.Bytes]]:
         values = bytes_of(np.asarray(block, order="C"))
         checksums = {"": _crc.checksum("crc32", values)}

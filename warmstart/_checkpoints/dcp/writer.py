@@ -18,10 +18,10 @@ from warmstart._checkpoints.dcp.reader import Extras
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes, first_few
 from warmstart._checkpoints.torch.views import DTYPES
-from warmstart._errors import BudgetError, OutputFormatError
+from warmstart._errors import OutputFormatError
 from warmstart._layout import Layout, OutputTensor, PackedFile, Streamed
 from warmstart._protocols import FileInfo, Storage
-from warmstart._sizes import MIB, format_size
+from warmstart._sizes import MIB
 from warmstart._storage.reading import read_pieces
 from warmstart._urls import child, name_of
 
@@ -75,11 +75,10 @@ def lay_out(request: OutputRequest) -> Layout:
 def _cut(request: OutputRequest, tensor: OutputTensor, number: int) -> ChunkArchives:
     size = min(request.max_chunk_bytes, max(_USUAL_CHUNK_BYTES, tensor.nbytes // 4096))
     chunk = contiguous_shape(tensor.shape, size // tensor.dtype.itemsize)
-    if count_blocks(tensor.shape, chunk) > MAX_CHUNKS:
-        raise BudgetError(
-            f"max_memory allows chunks of {format_size(size)}, which would cut {tensor.name!r} "
-            f"into over {MAX_CHUNKS:,} files. Raise max_memory, or write another format."
-        )
+    # If such chunks do not fit the budget, the planner refuses with the amount needed.
+    while count_blocks(tensor.shape, chunk) > MAX_CHUNKS:
+        size *= 2
+        chunk = contiguous_shape(tensor.shape, size // tensor.dtype.itemsize)
     return ChunkArchives(request.url, number, tensor.shape, tensor.dtype, chunk)
 
 

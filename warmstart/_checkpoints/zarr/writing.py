@@ -21,7 +21,7 @@ from warmstart._checkpoints.zarr.reading import Extras, Node
 from warmstart._layout import Layout, OutputTensor, PackedFile
 from warmstart._sizes import MIB
 from warmstart._tensor import Array, bytes_of
-from warmstart._urls import child
+from warmstart._urls import child, is_within
 
 CHUNK_BYTES = 8 * MIB
 """A reader holds a whole chunk to check it, so this weighs on the budget of the next job."""
@@ -35,6 +35,9 @@ class PlainChunks:
     url: str
     chunk: Shape
     size: int
+
+    def claims(self, url: str) -> bool:
+        return is_within(url, child(self.url, _KEYS.key(())))
 
     def encode(self, index: Shape, block: Array) -> tuple[str, Sequence[_crc.Bytes]]:
         # An edge chunk is stored at full size. Being a row-major run, it only lacks its tail.
