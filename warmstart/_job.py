@@ -1,6 +1,5 @@
 """The job: one model for the library, the command line and HTTP."""
 
-import difflib
 import numbers
 import os
 import sys
@@ -21,6 +20,7 @@ from pydantic import (
 )
 
 from warmstart._errors import JobError
+from warmstart._phrases import suggest
 from warmstart._sizes import GIB
 
 CheckpointFormat = Literal["zarr", "safetensors", "npy", "torch", "tf", "dcp", "keras"]
@@ -36,12 +36,6 @@ RnnLayout = Literal["cudnn", "torch", "keras", "tf_cell"]
 Mode = Literal["replace", "append"]
 
 MAX_ROWS = 1 << 40
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest of `choices`, with a leading space, or nothing."""
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def token_bytes(token: str) -> bytes:

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from warmstart._boxes import Box
+from warmstart._boxes import Box, Shape
 from warmstart._crc import Bytes
 from warmstart._tensor import Array, Ids, Tensor
 
@@ -175,6 +175,10 @@ class RowMap(Protocol):
 
     def holds_token(self, old_start: int, old_stop: int) -> NDArray[np.bool_]:
         """Which old rows are tokens or named reserved rows: no buckets, padding or gaps."""
+
+
+def remapped_shape(old: Tensor, maps: Mapping[int, RowMap]) -> Shape:
+    return tuple(maps[axis].num_new if axis in maps else n for axis, n in enumerate(old.shape))
 
 
 class Fill(Protocol):

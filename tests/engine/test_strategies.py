@@ -11,7 +11,6 @@ import warmstart
 from tests.support.jobs import assert_same_bits, churned, read_all, reference, table_job
 from warmstart._boxes import contiguous_shape, grid, shape_of, whole
 from warmstart._engine.execution import Execution
-from warmstart._engine.filling import FillRecipe
 from warmstart._engine.limits import Limits
 from warmstart._engine.runner import ThreadRunner
 from warmstart._engine.steps import RemapStep
@@ -113,7 +112,7 @@ def test_fills_are_the_same_bytes_under_any_limits(
     step = RemapStep("t", ArrayTensor(table), maps, initializer, 5)
     expected, _ = run_step(step, Limits(1024 * MIB, 1))
     row_cap = max(row_cap, shape[0] // 200)
-    memory += FillRecipe("t", step.source, maps, initializer, 5).held_memory
+    memory += step.held_memory
     assert_same_bits(run_step(step, Limits(memory, threads, row_cap))[0], expected)
 
 

@@ -10,9 +10,9 @@ from warmstart._bindings.slot_fills import never_updated
 from warmstart._bindings.slot_names import Clue, VariableFinder, find_clues
 from warmstart._boxes import Shape
 from warmstart._checkpoints.model import Slot
-from warmstart._checkpoints.refusals import first_few
 from warmstart._errors import AmbiguousTensorError, ShapeError, UnknownTensorError
-from warmstart._job import InitOptions, TensorRule, suggest
+from warmstart._job import InitOptions, TensorRule
+from warmstart._phrases import first_few, suggest
 from warmstart._plan import Binding
 from warmstart._protocols import Initializer
 from warmstart._tensor import Tensor

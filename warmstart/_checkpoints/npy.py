@@ -11,10 +11,11 @@ from numpy.lib import format as npy_format
 from warmstart._boxes import Shape
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
 from warmstart._checkpoints.model import Checkpoint, OutputRequest, Probe
-from warmstart._checkpoints.refusals import check_dtypes, damaged, first_few
+from warmstart._checkpoints.refusals import check_dtypes, damaged
 from warmstart._checkpoints.stored import StoredTensor, row_major_strides
 from warmstart._errors import OutputFormatError, UnsupportedError
 from warmstart._layout import Layout, PackedFile, TensorBytes
+from warmstart._phrases import first_few
 from warmstart._protocols import FileInfo, Storage
 from warmstart._storage.reading import read_bytes
 

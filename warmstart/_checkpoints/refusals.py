@@ -1,6 +1,6 @@
 """What several formats say when a file is damaged, or an output does not fit them."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable
 
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES
 from warmstart._errors import CorruptCheckpointError, OutputFormatError
@@ -18,11 +18,6 @@ def refuse_lfs_pointer(url: str, head: bytes) -> None:
         raise CorruptCheckpointError(
             f"{url} is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
         )
-
-
-def first_few(names: Sequence[str], count: int = 4) -> str:
-    rest = f" and {len(names) - count:,} more" if len(names) > count else ""
-    return ", ".join(map(repr, names[:count])) + rest
 
 
 def check_dtypes(tensors: Iterable[OutputTensor], held: Container[str], format_name: str) -> None:

@@ -80,13 +80,13 @@ class Computation:
         self._waiting: dict[str, tuple[ScratchFile, int]] = {}
 
     def cost(self, name: str, limits: Limits) -> Cost:
-        """Any output may be asked for first, so each needs all the memory. One counts the reads."""
+        """Any output may be asked for first, so each needs all the memory. One has the rest."""
         costs = [schedule.cost for schedule in self._schedules(limits).values()]
         chunk = math.prod(limits.chunk) * self.dtype.itemsize if limits.chunk else 0
         computing = self._output_bytes + max(self._working_memory, chunk)
         memory = self._input_bytes + max(computing, *(cost.memory for cost in costs))
         if name != next(iter(self.shapes)):
-            return Cost("compute", memory, 0)
+            return Cost("compute", memory)
         warnings = [warning for cost in costs for warning in cost.warnings]
         if sum(step.shape[0] for step in self._inputs.values()) > limits.max_rows:
             warnings.append(
@@ -94,7 +94,7 @@ class Computation:
                 f"({limits.max_rows:,}) cannot split; they count against max_memory."
             )
         scratch = self._output_bytes * (len(self.shapes) > 1) + max(c.scratch for c in costs)
-        return Cost("compute", memory, sum(cost.reads for cost in costs), scratch, tuple(warnings))
+        return Cost("compute", memory, scratch, tuple(warnings))
 
     def output(self, name: str, limits: Limits, execution: Execution) -> Array:
         if name not in self._waiting:

@@ -10,7 +10,7 @@ from warmstart._engine.execution import Execution
 from warmstart._engine.gaps import MapCursor, Picks, fill_gaps
 from warmstart._engine.limits import BLOCK_BYTES, Cost, Limits, Share
 from warmstart._engine.runner import Workspace
-from warmstart._engine.scan import plan_scan, scan, scan_reads
+from warmstart._engine.scan import plan_scan, scan
 from warmstart._engine.table import FillSource, Table
 from warmstart._engine.targets import ArrayTarget, Target, Written
 from warmstart._engine.two_pass import plan_output_blocks
@@ -87,4 +87,4 @@ def plan_gather(table: Table, limits: Limits) -> Gather:
     reading = plan_scan(table, rest, BLOCK_BYTES // 2)
     writing = plan_output_blocks(table, replace(rest, max_rows=1 << 62), BLOCK_BYTES, held_bytes=0)
     memory = held + max(reading.memory, writing.memory)
-    return Gather(table, reading, writing, Cost("gather", memory, scan_reads(table)))
+    return Gather(table, reading, writing, Cost("gather", memory))

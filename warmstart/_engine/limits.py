@@ -39,8 +39,6 @@ class Cost:
     strategy: Strategy
     memory: int
     """More than the limit if not even the smallest blocks fit."""
-    reads: int
-    """The source bytes that the step asks for."""
     scratch: int = 0
     warnings: tuple[str, ...] = ()
 

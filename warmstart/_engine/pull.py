@@ -187,7 +187,7 @@ def plan_pull(table: Table, limits: Limits, strategy: Strategy) -> Pull:
     """Blocks of whole rows if they fit, else of parts of a row."""
     if not table.shape or not table.nbytes:
         block = tuple(max(1, size) for size in table.shape)
-        return Pull(table, block, 1, Cost(strategy, table.nbytes, table.nbytes))
+        return Pull(table, block, 1, Cost(strategy, table.nbytes))
     by_rows = _plan_whole_rows(table, limits, strategy, row_by_row=False)
     fits = by_rows.cost.memory <= limits.memory
     if 1 in table.maps:
@@ -203,14 +203,6 @@ def _overhead(table: Table, limits: Limits) -> int:
     """What a task holds beside its rows: a read's window, a fill's piece, a padded edge chunk."""
     chunk = math.prod(limits.chunk) * table.source.dtype.itemsize if limits.chunk else 0
     return table.source.read_memory + chunk + (FILL_BYTES if table.maps else 0)
-
-
-def _reads(table: Table) -> int:
-    return (
-        table.maps[0].num_copied * table.source.row_bytes
-        if 0 in table.maps
-        else table.source.nbytes
-    )
 
 
 def _plan_whole_rows(table: Table, limits: Limits, strategy: Strategy, row_by_row: bool) -> Pull:
@@ -235,7 +227,7 @@ def _plan_whole_rows(table: Table, limits: Limits, strategy: Strategy, row_by_ro
         share = table.in_whole_tiles(share)
     memory = share.memory + (2 * source.read_memory if row_by_row else 0)
     block = (share.rows, *table.shape[1:])
-    return Pull(table, block, share.workers, Cost(strategy, memory, _reads(table)), row_by_row)
+    return Pull(table, block, share.workers, Cost(strategy, memory), row_by_row)
 
 
 def plan_row_parts(table: Table, limits: Limits, strategy: Strategy) -> Pull:
@@ -259,4 +251,4 @@ def plan_row_parts(table: Table, limits: Limits, strategy: Strategy) -> Pull:
     workers = min(share.workers, count_blocks(table.shape, block))
     # Chunks of several rows leave no smaller block, so this plan is then no option.
     memory = share.memory if block[0] == 1 else 1 << 62
-    return Pull(table, block, workers, Cost(strategy, memory, _reads(table)), row_by_row=True)
+    return Pull(table, block, workers, Cost(strategy, memory), row_by_row=True)

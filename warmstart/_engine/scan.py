@@ -78,12 +78,6 @@ def plan_scan(table: Table, limits: Limits, wanted_bytes: int) -> Share:
     return table.in_whole_tiles(share)
 
 
-def scan_reads(table: Table) -> int:
-    rows, source = table.maps[0], table.source
-    whole = table.summing_memory or rows.num_copied * _DENSE >= rows.num_old
-    return source.nbytes if whole else rows.num_copied * source.row_bytes
-
-
 def scan(
     table: Table,
     share: Share,

@@ -1,6 +1,6 @@
 """The steps that read one source tensor: a copy, and a remap."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from warmstart._engine.strategies import Route, choose_route
 from warmstart._engine.table import KnownFill, Table
 from warmstart._engine.targets import Target, Written
 from warmstart._memory import RESERVE, release_freed_memory
-from warmstart._protocols import Initializer, RowMap
+from warmstart._protocols import remapped_shape
 from warmstart._tensor import Tensor
 
 
@@ -39,35 +39,29 @@ class CopyStep:
 
 
 @dataclass(frozen=True)
-class RemapStep:
-    name: str
-    """Seeds the random fill, so tied tensors share one step."""
-    source: Tensor
-    maps: Mapping[int, RowMap]
-    initializer: Initializer
-    seed: int
+class RemapStep(FillRecipe):
+    """Its name seeds the random fill, so tied tensors share one step."""
 
     @property
     def shape(self) -> Shape:
-        return Table(self.source, self.maps).shape
+        return remapped_shape(self.source, self.maps)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.source.dtype
 
     def schedule(self, limits: Limits) -> Schedule:
-        recipe = FillRecipe(self.name, self.source, self.maps, self.initializer, self.seed)
-        held = recipe.held_memory
+        held = self.held_memory
         rest = replace(limits, memory=limits.memory - held)
-        table = Table(self.source, self.maps, recipe.summing_memory, recipe.in_whole_tiles)
+        table = Table(self.source, self.maps, self.summing_memory, self.in_whole_tiles)
         route = choose_route(table, rest)
-        summing = max((share.memory for share in recipe.shares(rest).values()), default=0)
+        summing = max((share.memory for share in self.shares(rest).values()), default=0)
         cost = replace(
             route.cost,
             memory=held + max(route.cost.memory, summing),
             warnings=_chunk_warnings(self.name, self.source, limits),
         )
-        return _Scheduled(self.source, route, recipe, rest, cost)
+        return _Scheduled(self.source, route, self, rest, cost)
 
 
 @dataclass(frozen=True)

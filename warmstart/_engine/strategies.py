@@ -97,5 +97,5 @@ def _plan_row_by_row(table: Table, limits: Limits) -> _RowByRow:
     each = choose_route(_row_table(table, 0), row_limits).cost
     new_rows = plan_row_parts(table, limits, each.strategy)
     memory = max(each.memory, new_rows.cost.memory if 0 in table.maps else 0)
-    cost = replace(each, memory=memory, reads=each.reads * table.shape[0])
+    cost = replace(each, memory=memory)
     return _RowByRow(table, row_limits, new_rows, cost)

@@ -8,7 +8,7 @@ from typing import Protocol
 from warmstart._boxes import Box, Shape
 from warmstart._engine.limits import Share
 from warmstart._engine.sums import BlockSums, SumOrder
-from warmstart._protocols import Fill, RowMap
+from warmstart._protocols import Fill, RowMap, remapped_shape
 from warmstart._tensor import Array, Tensor
 
 COLUMN_ID_BYTES = 40
@@ -51,10 +51,7 @@ class Table:
 
     @property
     def shape(self) -> Shape:
-        return tuple(
-            self.maps[axis].num_new if axis in self.maps else size
-            for axis, size in enumerate(self.source.shape)
-        )
+        return remapped_shape(self.source, self.maps)
 
     @property
     def row_bytes(self) -> int:

@@ -28,7 +28,7 @@ from warmstart._engine.piles import (
     Withdrawal,
 )
 from warmstart._engine.runner import Workspace
-from warmstart._engine.scan import plan_scan, scan, scan_reads
+from warmstart._engine.scan import plan_scan, scan
 from warmstart._engine.table import FillSource, Table
 from warmstart._engine.targets import FileTarget, Target, Written, joined
 from warmstart._protocols import Fill
@@ -189,5 +189,5 @@ def plan_two_pass(table: Table, limits: Limits) -> TwoPass:
         and dealt >= stretches * blocks * SMALLEST_WRITE_BYTES
     )
     memory = max(dealing.memory, ordering.memory) + cursor_room
-    cost = Cost("two_pass", memory, scan_reads(table), 0 if in_output else dealt)
+    cost = Cost("two_pass", memory, 0 if in_output else dealt)
     return TwoPass(table, dealing, ordering, _piece_rows(table, limits), limits.on_cluster, cost)

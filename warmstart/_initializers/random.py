@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from warmstart._boxes import Box, Shape, flat_start, ranges, shape_of
+from warmstart._boxes import Box, flat_start, ranges, shape_of
 from warmstart._errors import InitError
 from warmstart._initializers.casting import cast, is_real_float
 from warmstart._initializers.statistical import RepeatedRow, statistic_memory, statistic_rows
-from warmstart._protocols import Fill, FitContext, RowMap, Statistic
+from warmstart._protocols import Fill, FitContext, RowMap, Statistic, remapped_shape
 from warmstart._tensor import Array, Tensor
 
 Distribution = Literal["normal", "truncated_normal", "uniform"]
@@ -25,10 +25,6 @@ _TILE = 1 << 15
 _TRUNCATION = 2
 """In standard deviations, as in TensorFlow and Keras."""
 _REACH = {"normal": (-6, 6), "truncated_normal": (-_TRUNCATION, _TRUNCATION), "uniform": (0, 1)}
-
-
-def _new_shape(old: Tensor, maps: Mapping[int, RowMap]) -> Shape:
-    return tuple(maps[axis].num_new if axis in maps else n for axis, n in enumerate(old.shape))
 
 
 def _require_floats(name: str, old: Tensor) -> None:
@@ -51,7 +47,7 @@ class _Noise:
     ) -> None:
         self._distribution = distribution
         self._precision: Any = np.float64 if old.dtype == np.float64 else np.float32
-        shape = _new_shape(old, maps)
+        shape = remapped_shape(old, maps)
         self._shapes = {a: (*shape[:a], m.num_missing, *shape[a + 1 :]) for a, m in maps.items()}
         # With the shapes, so that a table that grows nightly gets other noise each night.
         identity = f"{context.seed} {context.name!a} {old.shape} {shape}"
@@ -143,7 +139,7 @@ class GlorotUniform:
         return 0
 
     def fit(self, old: Tensor, maps: Mapping[int, RowMap], context: FitContext) -> Fill:
-        shape = _new_shape(old, maps)
+        shape = remapped_shape(old, maps)
         fans = (shape[0] + shape[min(1, len(shape) - 1)]) * math.prod(shape[2:])
         limit = math.sqrt(6 / max(1, fans))
         return Random("uniform", -limit, 2 * limit).fit(old, maps, context)

@@ -7,7 +7,7 @@ from typing import Self
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._errors import UnknownTensorError
-from warmstart._job import suggest
+from warmstart._phrases import suggest
 from warmstart._storage.router import Router
 from warmstart._tensor import Tensor
 from warmstart._urls import resolve

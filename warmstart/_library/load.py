@@ -8,7 +8,7 @@ from warmstart._engine.execution import Execution, make_array
 from warmstart._engine.runner import ThreadRunner
 from warmstart._engine.steps import CopyStep
 from warmstart._errors import ArgumentError, JobError, UnknownTensorError
-from warmstart._job import suggest
+from warmstart._phrases import suggest
 from warmstart._plan import AlignedRows
 from warmstart._planner.context import JobContext, job_context
 from warmstart._planner.plan import Plan, make_plan, read_sources

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from warmstart._bindings.slots import follow_variables
 from warmstart._errors import AmbiguousTensorError, JobError, ShapeError, UnsupportedError
 from warmstart._job import Job
+from warmstart._phrases import first_few
 from warmstart._plan import Binding
-from warmstart._planner.selection import Selection, listing
+from warmstart._planner.selection import Selection
 from warmstart._planner.sources import Sources
 from warmstart._tensor import Tensor
 
@@ -99,8 +100,8 @@ def _refuse_twins(others: Mapping[str, Tensor], bound: _BoundTensors) -> None:
         if names := [name for name, tensor in others.items() if tensor.shape == shape]:
             has = "has" if len(names) == 1 else "have"
             raise AmbiguousTensorError(
-                f"{listing(names)} {has} the shape {list(shape)}, like the remapped {twin!r}, and "
-                "would stay in the old order. Name each in `tensors` (--tensor) if the "
+                f"{first_few(names)} {has} the shape {list(shape)}, like the remapped {twin!r}, "
+                "and would stay in the old order. Name each in `tensors` (--tensor) if the "
                 "vocabulary indexes it, or else list it in `unchanged`."
             )
 
@@ -118,12 +119,12 @@ def _warn_of_old_sizes(
         if names := [name for name, tensor in others.items() if size in tensor.shape]:
             yield (
                 f"Copied unchanged, though an axis has the old size of {vocabulary!r} ({size:,}): "
-                f"{listing(names)}. Name each in `tensors` if that vocabulary indexes it, or else "
-                "list it in `unchanged`."
+                f"{first_few(names)}. Name each in `tensors` if that vocabulary indexes it, or "
+                "else list it in `unchanged`."
             )
         if names := [name for name, shape in arrays if size in shape]:
             yield (
                 f"Not remapped, though an axis has the old size of {vocabulary!r} ({size:,}): the "
-                f"numpy arrays {listing(names)}. If that vocabulary indexes one, save it as a "
+                f"numpy arrays {first_few(names)}. If that vocabulary indexes one, save it as a "
                 "tensor, or pass it to `warmstart.remap`."
             )

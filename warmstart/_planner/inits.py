@@ -13,8 +13,8 @@ from warmstart._initializers.given import Values, Weighted
 from warmstart._initializers.random import ColumnNormal, GlorotUniform, Random
 from warmstart._initializers.statistical import Mean
 from warmstart._job import InitOptions
+from warmstart._phrases import first_few
 from warmstart._plan import AlignedRows
-from warmstart._planner.selection import listing
 from warmstart._protocols import MISSING, Initializer, RowMap, Storage
 from warmstart._tensor import Ids
 
@@ -128,7 +128,7 @@ class InitBuilder:
                 trained.append(token)
         if trained:
             self.warnings.append(
-                f"The `weights` of {self.name!r} are not used for {listing(trained)}: a token "
+                f"The `weights` of {self.name!r} are not used for {first_few(trained)}: a token "
                 "that the old vocabulary has keeps its trained row."
             )
         return Weighted(axis, rows, self.build(init.fallback), terms)
@@ -136,7 +136,7 @@ class InitBuilder:
     def _rows_of(self, side: str, tokens: list[str], rows: Ids) -> dict[str, int]:
         if absent := [token for token, row in zip(tokens, rows, strict=True) if row < 0]:
             raise InitError(
-                f"The `weights` of {self.name!r} name {listing(absent)}, which the {side} "
+                f"The `weights` of {self.name!r} name {first_few(absent)}, which the {side} "
                 "vocabulary lacks. Write them as {new token: {old token: weight}}."
             )
         return dict(zip(tokens, rows.tolist(), strict=True))

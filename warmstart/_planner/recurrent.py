@@ -11,8 +11,8 @@ from warmstart._bindings.slot_names import find_clues
 from warmstart._engine.compute import Computation, ComputeStep
 from warmstart._errors import JobError, LimitError, RenameError, UnsupportedError
 from warmstart._job import RnnRule
+from warmstart._phrases import first_few
 from warmstart._planner.entries import Entry
-from warmstart._planner.selection import listing
 from warmstart._planner.sources import Sources
 from warmstart.rnn._conversion import EPSILONS, LAYOUTS, Conversion
 from warmstart.rnn._shape import RnnShape
@@ -49,7 +49,7 @@ def _convert(result: Converted, rule: RnnRule) -> tuple[str, ...]:
     shapes = conversion.target.shapes
     if taken := [name for name in shapes if name in by_name and name not in inputs]:
         raise RenameError(
-            f"The `rnn` entry for {rule.name!r} would write {listing(taken)}, which the output "
+            f"The `rnn` entry for {rule.name!r} would write {first_few(taken)}, which the output "
             "already has. Give it another `prefix`."
         )
     steps = {name: entry.step for name, entry in inputs.items()}
@@ -145,12 +145,12 @@ def _drop_slots(
     if dropped:
         result.warnings.append(
             f"The optimizer slots of the recurrent weights under {rule.name!r} are dropped, since "
-            f"they do not fit the new layout: {listing(dropped)}. Start their optimizer afresh."
+            f"they do not fit the new layout: {first_few(dropped)}. Start their optimizer afresh."
         )
     doubtful = {name for name in unlinked if tensors[name].shape in shapes}
     if unsure := [entry.name for entry in kept if entry.sources[0] in doubtful]:
         result.warnings.append(
             f"Optimizer state is kept that may belong to the converted weights under "
-            f"{rule.name!r}, in the old layout: {listing(unsure)}. Link it with `slot_of`, or "
+            f"{rule.name!r}, in the old layout: {first_few(unsure)}. Link it with `slot_of`, or "
             "leave it out with `exclude`."
         )

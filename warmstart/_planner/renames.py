@@ -9,8 +9,8 @@ from warmstart._bindings.rename_slots import renamed_slot, variable_of_average
 from warmstart._engine.compute import join_rows
 from warmstart._errors import RenameError, ShapeError
 from warmstart._job import RenameRule
+from warmstart._phrases import first_few
 from warmstart._planner.entries import Entry
-from warmstart._planner.selection import listing
 from warmstart._planner.sources import Sources
 
 
@@ -89,7 +89,7 @@ def _unused(rule: _Rule, names: Sequence[str], new_names: Sequence[str]) -> Rena
         cause = "Rules match source names, not the results of other rules. Match the old name."
     else:
         scope = "A pattern must match a whole name" if "pattern" in rule.label else "Remove it"
-        cause = f"{scope}; the names are {listing(names)}."
+        cause = f"{scope}; the names are {first_few(names)}."
     return RenameError(f"The rename {rule.label} matches no tensor. {cause}")
 
 

@@ -1,21 +1,14 @@
 """Which tensors the names and patterns of a job stand for."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from warmstart._errors import JobError, UnknownTensorError
-from warmstart._job import Job, TensorRule, suggest
+from warmstart._job import Job, TensorRule
+from warmstart._phrases import first_few, suggest
 from warmstart._plan import Binding
 from warmstart._planner.sources import Sources
-
-_NAMES_SHOWN = 8
-
-
-def listing(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
@@ -24,7 +17,7 @@ def matching(pattern: str, names: Collection[str]) -> list[str]:
 
 
 def _no_match(key: str, pattern: str, sources: Sources) -> UnknownTensorError:
-    hint = suggest(pattern, sources.tensors) or f" It has {listing(sources.tensors) or 'none'}."
+    hint = suggest(pattern, sources.tensors) or f" It has {first_few(sources.tensors) or 'none'}."
     return UnknownTensorError(
         f"`{key}` names {pattern!r}, which matches no tensor of {sources.checkpoints[0].url}.{hint}"
     )
@@ -84,7 +77,7 @@ def _ruled_by(rule: TensorRule, job: Job, sources: Sources, kept: Collection[str
     left = [name for name in names if name in kept and name not in job.unchanged]
     if not left:
         key = "`unchanged` lists" if names[0] in kept else "`include` or `exclude` leaves out"
-        raise JobError(f"`tensors` names {rule.name!r}, but {key} {listing(names)}. Remove one.")
+        raise JobError(f"`tensors` names {rule.name!r}, but {key} {first_few(names)}. Remove one.")
     return left
 
 

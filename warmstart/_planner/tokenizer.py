@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from warmstart._checkpoints import safetensors
 from warmstart._checkpoints.model import Checkpoint, OutputRequest
-from warmstart._checkpoints.refusals import first_few
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._errors import BudgetError, JobError, OutputFormatError, WarmstartError
 from warmstart._job import TOKENIZER_VOCABULARY, InitOptions, Job
 from warmstart._layout import Layout, PackedFile, Segment
+from warmstart._phrases import first_few
 from warmstart._plan import Binding
 from warmstart._planner.binding import bind
 from warmstart._planner.context import JobContext

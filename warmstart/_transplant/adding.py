@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from warmstart._checkpoints.refusals import first_few
 from warmstart._errors import BlankTokenError, UnsupportedError, VocabularyError
 from warmstart._job import token_bytes
+from warmstart._phrases import first_few
 from warmstart._protocols import MISSING
 from warmstart._transplant.alignment import Change
 from warmstart._transplant.tokenizer import Tokenizer, added_token

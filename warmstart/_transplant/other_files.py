@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from functools import partial
 
-from warmstart._checkpoints.refusals import first_few
 from warmstart._layout import Segment, Streamed
+from warmstart._phrases import first_few
 from warmstart._storage.reading import read_pieces
 from warmstart._transplant.folder import Folder
 from warmstart._transplant.tokenizer_files import TEMPLATE_FOLDER

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from warmstart._boxes import contiguous_shape, grid, whole
-from warmstart._checkpoints.refusals import first_few
 from warmstart._errors import AmbiguousTensorError, UnsupportedError, VocabSizeError
+from warmstart._phrases import first_few
 from warmstart._tensor import WINDOW_BYTES, Tensor, bytes_of
 from warmstart._transplant.fills import FLOAT_TYPES
 from warmstart._transplant.folder import Document

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from warmstart._checkpoints.refusals import first_few
 from warmstart._errors import OverlapError
 from warmstart._job import token_bytes
+from warmstart._phrases import first_few
 from warmstart._transplant.alignment import Change, index_by_bytes
 from warmstart._transplant.folder import Document
 from warmstart._transplant.tokenizer import Tokenizer

@@ -9,7 +9,7 @@ import numpy as np
 
 from warmstart._boxes import Shape
 from warmstart._errors import ShapeError, UnknownTensorError
-from warmstart._job import suggest
+from warmstart._phrases import suggest
 from warmstart._tensor import Array
 from warmstart.rnn._shape import RnnShape
 

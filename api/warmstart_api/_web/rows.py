@@ -19,7 +19,7 @@ from warmstart._errors import (
     UnsupportedError,
     WarmstartError,
 )
-from warmstart._job import suggest
+from warmstart._phrases import suggest
 from warmstart._sizes import MIB
 from warmstart._storage.router import Router
 from warmstart._tensor import Tensor

@@ -12,10 +12,11 @@ from warmstart._checkpoints.dcp.index import INDEX_NAME, Entry, Index, Span, rea
 from warmstart._checkpoints.model import Checkpoint, Probe, Slot
 from warmstart._checkpoints.pickles.arrays import find_arrays
 from warmstart._checkpoints.pickles.reader import check_size
-from warmstart._checkpoints.refusals import damaged, first_few
+from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.tiled import TiledTensor
 from warmstart._checkpoints.torch.zip_reader import Archive
 from warmstart._errors import CorruptCheckpointError, UnknownFormatError, UnsupportedError
+from warmstart._phrases import first_few
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import KIB, MIB
 from warmstart._storage.reading import read_bytes

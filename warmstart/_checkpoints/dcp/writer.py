@@ -16,10 +16,11 @@ from warmstart._checkpoints.dcp.index import (
 )
 from warmstart._checkpoints.dcp.reader import Extras
 from warmstart._checkpoints.model import OutputRequest
-from warmstart._checkpoints.refusals import check_dtypes, first_few
+from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.torch.views import DTYPES
 from warmstart._errors import OutputFormatError
 from warmstart._layout import Layout, OutputTensor, PackedFile, Streamed
+from warmstart._phrases import first_few
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import MIB
 from warmstart._storage.reading import read_pieces

@@ -12,9 +12,10 @@ from warmstart._checkpoints.keras.hdf5 import Attributes, Tree, require_h5py
 from warmstart._checkpoints.keras.reader import Weights
 from warmstart._checkpoints.keras.skeleton import Skeleton
 from warmstart._checkpoints.model import Checkpoint, OutputRequest
-from warmstart._checkpoints.refusals import check_dtypes, first_few
+from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._errors import OutputFormatError
 from warmstart._layout import Layout, OutputTensor, PackedFile, Segment, TensorBytes
+from warmstart._phrases import first_few
 
 _SUFFIX = ".weights.h5"
 _VARIABLE_PATH = re.compile(r"(.+/)?vars/[^/]+")

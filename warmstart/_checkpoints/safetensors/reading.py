@@ -7,7 +7,7 @@ from typing import Any
 
 from warmstart._checkpoints.json_index import parse_object
 from warmstart._checkpoints.model import Checkpoint, Probe
-from warmstart._checkpoints.refusals import damaged, first_few
+from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.safetensors.header import (
     MAX_HEADER_BYTES,
     Shard,
@@ -15,6 +15,7 @@ from warmstart._checkpoints.safetensors.header import (
     starts_like_shard,
 )
 from warmstart._errors import LimitError, UnknownFormatError, UnsupportedError
+from warmstart._phrases import first_few
 from warmstart._protocols import FileInfo, Storage
 from warmstart._storage.reading import read_bytes, stat
 from warmstart._urls import name_of, named_by, parent

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from warmstart._checkpoints.model import OutputRequest
-from warmstart._checkpoints.refusals import first_few
 from warmstart._checkpoints.safetensors.header import Shard, pack_shard
 from warmstart._checkpoints.safetensors.reading import INDEX_SUFFIX, SUFFIX, Extras
 from warmstart._layout import Layout, OutputTensor, PackedFile
+from warmstart._phrases import first_few
 from warmstart._urls import child, name_of, parent
 
 

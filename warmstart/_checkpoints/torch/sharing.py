@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from warmstart._checkpoints.refusals import first_few
 from warmstart._checkpoints.torch.reader import Extras, Leaf
 from warmstart._checkpoints.torch.views import View
 from warmstart._checkpoints.torch.zip_writer import CarriedRecord
 from warmstart._layout import OutputTensor
+from warmstart._phrases import first_few
 
 
 def carried_storages(

@@ -7,7 +7,7 @@ from typing import Any
 
 from warmstart._checkpoints.json_index import parse_object
 from warmstart._checkpoints.model import Checkpoint, Probe
-from warmstart._checkpoints.refusals import damaged, first_few
+from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.zarr.metadata import (
     DOCUMENTS,
     MARK,
@@ -17,6 +17,7 @@ from warmstart._checkpoints.zarr.metadata import (
 )
 from warmstart._checkpoints.zarr.tensor import OpaqueTensor, ZarrTensor
 from warmstart._errors import CorruptCheckpointError, LimitError
+from warmstart._phrases import first_few
 from warmstart._protocols import FileInfo, Storage
 from warmstart._sizes import MIB, format_size
 from warmstart._storage.reading import read_bytes

@@ -15,10 +15,11 @@ from warmstart import _crc
 from warmstart._boxes import Shape, contiguous_shape, count_blocks
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES
 from warmstart._checkpoints.model import OutputRequest
-from warmstart._checkpoints.refusals import check_dtypes, first_few
+from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.zarr.metadata import DOCUMENTS, MARK, V3_DOCUMENT, ChunkKeys
 from warmstart._checkpoints.zarr.reading import Extras, Node
 from warmstart._layout import Layout, OutputTensor, PackedFile
+from warmstart._phrases import first_few
 from warmstart._sizes import MIB
 from warmstart._tensor import Array, bytes_of
 from warmstart._urls import child, is_within

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warmstart._job import MAX_ROWS, suggest
+from warmstart._job import MAX_ROWS
+from warmstart._phrases import suggest
 from warmstart._tensor import Ids
 from warmstart._vocab.batch import BLANK, Batch, quoted
 from warmstart._vocab.formats.model import Listing

@@ -16,8 +16,8 @@ from typing import Any
 from warmstart._checkpoints.keras.archive import ASSETS, CONFIG, ZIP_MAGIC, Archive
 from warmstart._checkpoints.keras.hdf5 import scan
 from warmstart._checkpoints.keras.reader import own_name
-from warmstart._checkpoints.refusals import first_few
-from warmstart._job import suggest, token_bytes
+from warmstart._job import token_bytes
+from warmstart._phrases import first_few, suggest
 from warmstart._storage.reading import read_bytes
 from warmstart._vocab.batch import Batch, batches_of
 from warmstart._vocab.formats.model import Listing

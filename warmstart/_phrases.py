@@ -1,0 +1,16 @@
+"""Parts of sentences that many errors and warnings share."""
+
+import difflib
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+
+def first_few(names: Collection[str], count: int = 8) -> str:
+    rest = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(map(repr, islice(names, count))) + rest
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest of `choices`, with a leading space, or nothing."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
