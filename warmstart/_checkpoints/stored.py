@@ -142,7 +142,8 @@ class StoredTensor(Tensor):
         start = sum(part.start * step for part, step in zip(box, self._strides, strict=True))
         self._read_strided(self._offset + start, out)
         if self._swapped:
-            out.byteswap(inplace=True)
+            # Before version 0.5.4, ml_dtypes leaves its own values unswapped, and says nothing.
+            (out.view(np.uint16) if out.dtype.name == "bfloat16" else out).byteswap(inplace=True)
 
     def take_into(self, ids: Ids, out: Array, max_rows: int) -> None:
         if not out.size:
