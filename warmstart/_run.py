@@ -3,14 +3,14 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from warmstart._arguments import whole_number
 from warmstart._engine.execution import Execution
 from warmstart._engine.runner import Runner, ThreadRunner
 from warmstart._engine.writing import write_layout
-from warmstart._errors import JobError, OutputExistsError
+from warmstart._errors import InputChangedError, JobError, OutputExistsError
 from warmstart._job import Job, checked_again, parse_job
 from warmstart._job_paths import stated_inputs, stated_outputs
 from warmstart._planner.context import JobContext, job_context, located
@@ -32,6 +32,8 @@ from warmstart._urls import parent, resolve
 
 PathLike = str | os.PathLike[str]
 JobLike = Job | Mapping[str, Any] | PathLike
+
+_TRIES_TO_CHECK = 3
 
 
 def run(
@@ -118,21 +120,33 @@ def prepare_destinations(context: JobContext) -> Report | None:
     refuse_inputs(stated.urls, stated_inputs(job), as_folders=False)
     if not job.dry_run:
         storage.recover(stated)
-    try:
-        refuse_existing(context.unrecorded_storage(), stated, job.overwrite, laid_out=False)
-    except OutputExistsError as refusal:
-        return _finished_or_refused(context, stated, refusal)
-    return finished_report(context, stated.output) if job.overwrite else None
-
-
-def _finished_or_refused(
-    context: JobContext, destinations: Destinations, refusal: OutputExistsError
-) -> Report:
-    """What is in the way may be this very job's output, which its twin may still be publishing."""
-    context.storage.wait_for_publishers(destinations, context.monitor)
-    if report := finished_report(context, destinations.output):
+    if job.overwrite and (report := finished_report(context, stated.output)):
         return report
-    raise refusal
+    return _check_way(context, stated, laid_out=False)
+
+
+def _check_way(context: JobContext, destinations: Destinations, *, laid_out: bool) -> Report | None:
+    """Refuse what is in the way, unless it is this very job's output: then give its report."""
+    storage, job = context.unrecorded_storage(), context.job
+    with suppress(OutputExistsError):
+        refuse_existing(storage, destinations, job.overwrite, laid_out=laid_out)
+        return None
+    if report := _report_once_published(context, destinations):
+        return report
+    # The publisher that was waited for may have failed or died.
+    if not job.dry_run:
+        storage.recover(destinations)
+    refuse_existing(storage, destinations, job.overwrite, laid_out=laid_out)
+    return None
+
+
+def _report_once_published(context: JobContext, destinations: Destinations) -> Report | None:
+    """The same job may run twice at once, and its twin may still be publishing."""
+    for _ in range(_TRIES_TO_CHECK):
+        context.storage.wait_for_publishers(destinations, context.monitor)
+        with suppress(InputChangedError):  # The output was replaced while it was checked.
+            return finished_report(context, destinations.output)
+    return None
 
 
 def _runner(context: JobContext) -> Runner:
@@ -151,11 +165,8 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner, started: float) 
     if destinations:
         written = (*destinations.urls, destinations.manifest)
         refuse_inputs(written, input_fingerprints(context, plan), as_folders=True)
-        storage = context.unrecorded_storage()
-        try:
-            refuse_existing(storage, destinations, job.overwrite, laid_out=True)
-        except OutputExistsError as refusal:
-            return _finished_or_refused(context, destinations, refusal)
+        if finished := _check_way(context, destinations, laid_out=True):
+            return finished
         context.storage.check_writable(destinations, size, job.overwrite)
     timetable = schedule_outputs(context, outputs)
     held = {entry.name for output in outputs for entry in (output.entries or {}).values()}
@@ -166,8 +177,10 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner, started: float) 
     report.bytes_written = size
     try:
         return _publish(context, plan, outputs, destinations, timetable, runner, report, started)
-    except OutputExistsError as refusal:
-        return _finished_or_refused(context, destinations, refusal)
+    except OutputExistsError:
+        if finished := _report_once_published(context, destinations):
+            return finished
+        raise
 
 
 def _publish(

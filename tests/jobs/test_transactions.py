@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import warmstart
 from tests.support.jobs import read_all, snapshot, write_safetensors, write_tokens
 from tests.support.races import RACES, FirstTime, PausedTwin
+from warmstart import _checksums
 from warmstart._engine import gather
 from warmstart._job import parse_job
 from warmstart._protocols import Unmonitored
@@ -122,6 +125,51 @@ def test_a_twin_that_is_publishing_is_waited_for(job, monkeypatch, dry_run, from
 
     monkeypatch.setattr(local_publish, "_replace", pause_before_the_manifest)
     assert twin.race({**job, "dry_run": dry_run}, from_the_start).reused
+
+
+_PUBLISH_HALF = """
+import json, sys, warmstart
+from warmstart._storage import local_publish
+
+def fail_at_the_manifest(new, destination, backup, replace=local_publish._replace):
+    if destination.name.endswith(".warmstart.json"):
+        print(flush=True)
+        sys.exit(sys.stdin.read())
+    replace(new, destination, backup)
+
+local_publish._replace = fail_at_the_manifest
+warmstart.run(json.loads(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_job_goes_on_if_the_twin_that_it_waited_for_fails(job, killed):
+    twins = []
+
+    def start():
+        command = [sys.executable, "-c", _PUBLISH_HALF, json.dumps(job)]
+        twins.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        assert twins[0].stdout.readline()
+
+    def end():
+        if killed:
+            twins[0].kill()
+        twins[0].communicate()
+
+    assert not warmstart.run(job, monitor=FirstTime(align=start, publish=end)).reused
+    assert verify("new.safetensors", Settings()).compared_with_source
+
+
+def test_an_output_that_a_twin_replaces_while_it_is_checked_is_checked_again(job, monkeypatch):
+    def replace_first(*arguments):
+        monkeypatch.setattr(_checksums, "read_pieces", read_pieces)
+        warmstart.run({**job, "overwrite": True})
+        return read_pieces(*arguments)
+
+    warmstart.run(job)
+    read_pieces = _checksums.read_pieces
+    monkeypatch.setattr(_checksums, "read_pieces", replace_first)
+    assert warmstart.run(job).reused
 
 
 def test_an_attempt_that_was_declared_dead_cannot_publish(tmp_path, job):
