@@ -114,10 +114,11 @@ def test_tensors_inside_a_pickled_value_draw_a_warning(tmp_path):
 
 
 def test_a_numpy_array_that_may_follow_the_vocabulary_draws_a_warning(tmp_path):
-    arrays = {"rows": np.ones((len(OLD), 64)), "other": np.ones(600), "large": np.ones(1 << 18)}
-    dcp.save({"emb": torch.ones(len(OLD), 2), **arrays}, checkpoint_id=tmp_path / "old")
+    arrays = {"rows": np.ones((len(OLD), 64)), "other": np.ones(600), "large": np.ones(1 << 14)}
+    state = {"emb": torch.ones(len(OLD), 2), "plain": tuple(range(100_000)), **arrays}
+    dcp.save(state, checkpoint_id=tmp_path / "old")
     large, rows = remap(tmp_path / "old", tmp_path / "new", "emb").warnings
-    assert "values 'large' are large enough" in large
+    assert "values 'large' hold numpy arrays" in large
     assert "the numpy arrays 'rows'." in rows
 
 

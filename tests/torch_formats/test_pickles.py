@@ -3,6 +3,7 @@ import collections
 import datetime
 import decimal
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 from tests.support.fuzz import fuzz_file
 from warmstart._checkpoints.pickles import reader
+from warmstart._checkpoints.pickles.arrays import find_arrays
+from warmstart._checkpoints.pickles.nodes import call, mapping
 from warmstart._checkpoints.pickles.reader import read_pickle
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._errors import CorruptCheckpointError, LimitError
@@ -91,3 +94,18 @@ def test_fuzz_pickles(tmp_path, protocol):
     path = tmp_path / "values.pkl"
     path.write_bytes(pickle.dumps({**OBJECTS, "huge": 1}, protocol))
     fuzz_file(path, lambda: write_pickle(*read_pickle(path.read_bytes(), "test")))
+
+
+def test_the_search_for_numpy_arrays_holds_little_and_skips_impossible_shapes():
+    def array(shape):
+        return call("numpy._core.numeric", "_frombuffer", b"", None, shape, "C")
+
+    long_key = "\N{GRINNING FACE}" * 150
+    wide = mapping((long_key, []) for _ in range(50_000))
+    root = mapping([("a", wide), ("b", array((1,) * 65)), ("c", [array((7, 2))])])
+    tracemalloc.start()
+    try:
+        assert find_arrays(root) == [("c", (7, 2))]
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()

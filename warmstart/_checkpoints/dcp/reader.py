@@ -25,8 +25,9 @@ from warmstart._urls import child, name_of, named_by, parent
 
 # An item this small has no room for a table, so it is not worth opening.
 _SMALL_ITEM_BYTES = 2 * KIB
-# A pickle is held whole while it is read, so a larger one is reported unread.
-_LARGE_ITEM_BYTES = MIB
+# Parsing is slow and holds many times a pickle's size. What is past these limits is only reported.
+_PARSED_ITEM_BYTES = 64 * KIB
+_PARSED_BYTES = MIB
 _NOT_SIDE_FILES = re.compile(r"\.metadata|.*\.distcp|warmstart\.json")
 
 
@@ -146,19 +147,22 @@ def _look_into_items(
 ) -> tuple[list[str], list[tuple[str, Shape]]]:
     """Warnings of tables that the pickled values may hide, and the numpy arrays among them."""
     holders, unread, arrays = [], [], []
+    parsed = 0
     for name, span in index.items.items():
         if span.size <= _SMALL_ITEM_BYTES:
             continue
-        file = files[span.file]
+        file, head_end = files[span.file], span.offset + min(span.size, _PARSED_ITEM_BYTES)
         # A custom planner may store any bytes.
         with suppress(UnknownFormatError, CorruptCheckpointError):
             archive = Archive(storage, file, span.offset, span.size, file.url)
             if any(record.startswith("data/") for record in archive.records):
                 holders.append(name)
-            elif span.size > _LARGE_ITEM_BYTES:
-                unread.append(name)
-            else:
-                arrays += find_arrays(archive.read_values()[0], name)
+            elif b"numpy" in read_bytes(storage, file, span.offset, head_end):
+                if span.size > min(_PARSED_ITEM_BYTES, _PARSED_BYTES - parsed):
+                    unread.append(name)
+                else:
+                    parsed += span.size
+                    arrays += find_arrays(archive.read_values()[0], name)
     warnings = []
     if holders:
         warnings.append(
@@ -167,7 +171,7 @@ def _look_into_items(
         )
     if unread:
         warnings.append(
-            f"The pickled values {first_few(unread)} are large enough to hold a table, and are "
-            "not remapped. If a vocabulary indexes one, save it as a tensor."
+            f"The pickled values {first_few(unread)} hold numpy arrays, which are not "
+            "remapped. If a vocabulary indexes one, save it as a tensor."
         )
     return warnings, arrays

@@ -5,31 +5,44 @@ from collections.abc import Iterator
 from warmstart._boxes import Shape
 from warmstart._checkpoints.pickles.nodes import Node, children_of, maker_of
 
+_MAX_RANK = 64
+_MAX_DEPTH = 1000
 _MAX_NAME_LENGTH = 200
 
 
 def find_arrays(root: object, name: str = "") -> list[tuple[str, Shape]]:
     """Each array's shape, and the keys that lead to it from `name`."""
     found = []
-    seen = {id(root)}
-    pending = [(name, root)]
-    while pending:
-        name, value = pending.pop()
-        if (shape := _shape_of(value)) and all(isinstance(size, int) for size in shape):
-            found.append((name or "array", shape))
-        for key, child in _keyed_children(value):
-            if isinstance(child, list | tuple | Node) and id(child) not in seen:
-                seen.add(id(child))
-                is_named = key and len(name) < _MAX_NAME_LENGTH
-                below = f"{name}.{key[:_MAX_NAME_LENGTH]}".removeprefix(".") if is_named else name
-                pending.append((below, child))
-    return found[::-1]
+    seen = set()
+    # Depth first, so that only the names on the way down are held.
+    trail: list[tuple[str, Iterator[tuple[str, object]]]] = [("", iter([(name, root)]))]
+    while trail:
+        above, children = trail[-1]
+        for key, value in children:
+            if isinstance(value, list | tuple | Node) and id(value) not in seen:
+                seen.add(id(value))
+                name = _joined(above, key)
+                if shape := _shape_of(value):
+                    found.append((name or "array", shape))
+                if len(trail) < _MAX_DEPTH:
+                    trail.append((name, _keyed_children(value)))
+                    break
+        else:
+            trail.pop()
+    return found
+
+
+def _joined(above: str, key: str) -> str:
+    if not key or len(above) >= _MAX_NAME_LENGTH:
+        return above
+    return f"{above}.{key[:_MAX_NAME_LENGTH]}".removeprefix(".")[:_MAX_NAME_LENGTH]
 
 
 def _keyed_children(value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, Node):
         yield from ((key, child) for key, child in value.pairs if isinstance(key, str))
-    yield from (("", child) for child in children_of(value))
+    for child in children_of(value):
+        yield "", child
 
 
 def _shape_of(value: object) -> Shape | None:
@@ -37,7 +50,9 @@ def _shape_of(value: object) -> Shape | None:
         return None
     match maker_of(value).rpartition(".")[2], value.operands, value.states:
         case "_reconstruct", _, [(_, tuple(shape), *_)]:
-            return shape
+            pass
         case "_frombuffer", (_, (_, _, tuple(shape), *_)), _:  # From protocol 5.
-            return shape
-    return None
+            pass
+        case _:
+            return None
+    return shape if len(shape) <= _MAX_RANK and all(type(n) is int for n in shape) else None
