@@ -251,7 +251,8 @@ def test_every_write_survives_a_fault_on_its_first_try(s3, folder, proxy, fault)
     assert s3.contents(folder) == files
 
 
-def test_a_part_that_meets_silence_is_sent_again(s3, folder, proxy, impatient, monkeypatch):
+def test_a_part_that_meets_silence_is_sent_again(s3, folder, proxy, monkeypatch):
+    s3.put(f"{s3.new_folder()}/first", bytes(MIB))  # A fresh server's first write takes seconds.
     monkeypatch.setitem(connection._SILENCE_SECONDS, "usual", 3)
 
     def stall_once(method, path):

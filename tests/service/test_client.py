@@ -81,7 +81,7 @@ def test_wait_shows_progress_and_a_timeout_leaves_the_job_running(server, folder
     job = server.client.submit(Table(folder, LONG).slow_job())
     server.wait_until_moving(job.id)
     seen = []
-    with pytest.raises(TimeoutError, match="still running"):
+    with pytest.raises(TimeoutError, match="after 0.3 s"):
         job.wait(0.3, monitor=SimpleNamespace(advance=lambda *progress: seen.append(progress)))
     assert {phase for phase, _, _ in seen} == {"move"}
     assert job.get().status == "running"

@@ -93,8 +93,9 @@ def test_jobs_start_only_while_their_budgets_fit(server, folder):
     server.wait_until_moving(running.id)
     server.client.submit(table.job("fits.npy", max_memory="400MiB")).wait()
     waiting = server.client.submit(table.job("waits.npy", max_memory="600MiB"))
-    with pytest.raises(TimeoutError, match="still queued"):
+    with pytest.raises(TimeoutError):
         waiting.wait(timeout=0.5)
+    assert waiting.get().status == "queued"
     running.cancel()
     waiting.wait()
 

@@ -82,8 +82,10 @@ class Program:
         return self.process.children()
 
     def job_processes(self):
+        # In this order, so that a launcher that starts meanwhile cannot pass as a job.
+        descendants = self.process.children(recursive=True)
         launchers = self.launchers()
-        return [each for each in self.process.children(recursive=True) if each not in launchers]
+        return [each for each in descendants if each not in launchers]
 
 
 class Worker(Program):
