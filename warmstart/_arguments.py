@@ -21,6 +21,11 @@ def array_of_numbers(name: str, value: ArrayLike) -> NDArray[Any]:
         array = np.asarray(value)
     except ValueError:
         raise ArgumentError(f"The rows of {name} differ in length. Give a full array.") from None
+    except (TypeError, RuntimeError) as error:
+        raise ArgumentError(
+            f"{name} does not convert to a numpy array ({error!s:.200}). For a torch tensor, "
+            "pass `tensor.detach().cpu()`, and add `.float()` if numpy lacks its dtype."
+        ) from None
     # The kind will not do, since bfloat16 and its like share theirs with raw bytes.
     if not array.dtype.name.startswith(("bool", "int", "uint", "float", "bfloat", "complex")):
         raise ArgumentError(

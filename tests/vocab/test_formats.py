@@ -80,6 +80,14 @@ SOUND = [
     ("v.csv", "item_id\n3\n1\n", {}, ["3", "1"]),
     ("v.csv", "a,1\nb,0\nc,2\n", {"column": 0}, ABC),
     ("v.csv", "a,1\nb,0\n", {"column": "0", "id_column": "1"}, ["b", "a"]),
+    ("v.csv", pd.Series(ABC).to_csv(index=False), {"column": "0"}, ABC),
+    ("v.csv", pd.Series([7, 0]).to_csv(), {"column": "0"}, ["7", "0"]),
+    ("v.csv", "0\n5\n", {"column": 0}, ["0", "5"]),
+    ("v.csv", "id,item\n1,a\n2,b\n3,c\n", ITEM, ABC),
+    ("v.csv", "id,item\n907,a\n15,b\n380,c\n", ITEM, ABC),
+    ("v.txt", "unk\n7\n5\n", {}, ["unk", "7", "5"]),
+    ("v.json", '{"0": 2, "1": 1}', {}, [None, "1", "0"]),
+    ("v.parquet", parquet(id=[0, 1, 2], token=ABC), {}, ABC),
     ("v.csv", "row,item\n3,a\n1,b\n", {"id_column": "row"}, [None, "b", None, "a"]),
     ("v.txt", "item,n\na,1\nb,2\nc,3\n", ITEM, ABC),
     ("v.tsv", 'item\tn\n"\t1\na,b\t2\n"c\t3\n', ITEM, ['"', "a,b", '"c']),
@@ -141,6 +149,7 @@ FAULTY = [
     ("v.txt", "a 1\nb\n", {"format": "fairseq"}, "'b' on line 2"),
     ("v.txt", "a 1\n<unk> 1\n", {"format": "fairseq"}, "`before` and line 2"),
     ("v.csv", "ash\nelm\n", {}, "header or data.*`column: 0`"),
+    ("v.csv", pd.Series(ABC).to_csv(), {}, "starts with '', '0', which could be a header"),
     ("v.csv", "age\nuser_id\nelm\n", {}, "header or data"),
     ("v.csv", "ash\nword\nelm\n", {}, "header or data"),
     ("v.csv", "Title\n\nitem,n\na,1\n", {"column": 0, "skip": 2}, "a header.*`skip: 3`"),
@@ -203,6 +212,14 @@ def test_a_faulty_file_is_named_with_its_cause(rows_of, saved, name, content, ke
         ("v.txt", "é\nb\n", {"encoding": "latin-1"}, "looks like UTF-8"),
         ("v.csv", "Title\nitem,n\na,1\nb,2\nc,3\n", {**ITEM, "skip": 1}, "title needs no `skip`"),
         ("v.csv", "token,id\na,1\nb,3\n", {"column": "token"}, "`id_column: id`"),
+        ("v.csv", "item,Idx\na,1\nb,0\n", ITEM, "`id_column: Idx`"),
+        ("v.parquet", parquet(token=["a", "b"], id=[0, 2]), {"column": "token"}, "`id_column: id`"),
+        ("v.parquet", parquet(id=[1, 0], token=["a", "b"]), {}, "`id_column: id`"),
+        ("v.parquet", parquet(item=["a", "b"], item_idx=[1.0, 0.0]), ITEM, "`id_column: item_idx`"),
+        ("v.csv", "0\na\n", {"column": 0}, "looks like a header"),
+        ("v.csv", "0\n7\n5\n", {"column": "0"}, "If that line is data, set `column: 0`"),
+        ("v.txt", "movieId\na\n", {}, "looks like a header"),
+        ("v.txt", "Items of May\n7\n5\n", {"limit": 2}, "looks like a header"),
         ("v.csv", 'item,n\n",1\na,2\n5",3\nb,4\n', ITEM, "quote on line 2 that joins"),
         ("v.tsv", 'item\n"\na\n5"\nb\n', ITEM, "quote on line 2 that joins"),
     ],
@@ -212,6 +229,34 @@ def test_a_doubt_draws_a_warning_and_no_guess(aligned, saved, name, content, key
     result = aligned(source, source)
     assert result.report.num_rows == 2
     assert [warning in sentence for sentence in result.warnings] == [True]
+
+
+@pytest.mark.parametrize("name", ["v.csv", "v.parquet"])
+def test_an_unused_column_of_ids_is_followed_to_its_end(aligned, saved, name):
+    frame = pd.DataFrame({"token": range(50_000), "id": [*range(49_999), 50_000]})
+    content = frame.to_csv(index=False) if name == "v.csv" else frame.to_parquet()
+    (warning,) = aligned(
+        {"path": saved(name, content), "column": "token"}, [0], max_dropped=1
+    ).warnings
+    assert "`id_column: id`" in warning
+
+
+def test_json_that_may_be_id_to_integer_token_draws_a_warning(aligned, saved):
+    (warning,) = aligned(
+        [0, 1, 2], saved("v.json", json.dumps(dict(enumerate([2, 0, 7]))))
+    ).warnings
+    assert "save its values as a list" in warning
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("101", "101.0"), ("101.0", "101"), ("007", "7"), ("a", " a"), ("a", "a\r")]
+)
+def test_append_warns_of_old_tokens_in_another_spelling(aligned, old, new):
+    (warning,) = aligned([old, "x"], ["y", new], mode="append").warnings
+    assert repr(old) in warning and repr(new) in warning
+    assert not aligned([old, "x"], ["y", new], mode="append", min_overlap=0).warnings
+    assert not aligned([old, "x"], ["x", new], mode="append").warnings
+    assert not aligned(["x"], [new], mode="append").warnings
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

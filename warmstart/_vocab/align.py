@@ -11,7 +11,12 @@ from warmstart._vocab.append import appended, appended_old_ids, is_reordered
 from warmstart._vocab.entries import Entries, read_entries
 from warmstart._vocab.formats.registry import format_by_suffix, format_of, library_memory
 from warmstart._vocab.join import join
-from warmstart._vocab.overlap import check_dropped, check_overlap, vocabulary_report
+from warmstart._vocab.overlap import (
+    check_dropped,
+    check_overlap,
+    respelling_warning,
+    vocabulary_report,
+)
 from warmstart._vocab.prefix import match_prefix
 from warmstart._vocab.reserved import IndexedAxis, new_side, old_side, padded
 from warmstart._vocab.scratch_map import make_row_map
@@ -64,6 +69,7 @@ def align_vocabulary(
         warnings += leading_rows_warning(old, new)
         output, old_ids, reordered = new, matches.old_ids, False
     else:
+        warnings += respelling_warning(name, spec, old, new, matches, space)
         output = padded(appended(old, new, matches.old_ids, space), spec.new, old, warnings)
         reordered = is_reordered(old, new, output, matches.old_ids, space)
         discard(matches.old_ids)

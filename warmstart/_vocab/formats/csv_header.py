@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from warmstart._errors import VocabularyError
 from warmstart._vocab.formats.columns import SAVED_COLUMNS, as_position, folded, position_of, shown
+from warmstart._vocab.formats.header_names import NAME_OF_COUNTS, NAME_OF_IDS, is_usual_header
 from warmstart._vocab.formats.model import Listing
 
 _MAX_LINES = 50
@@ -15,11 +16,6 @@ _MAX_TITLE_LINES = 3
 """More lines than this above a header must have fewer fields than it, or they are data."""
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r|\Z)")
 _SEPARATOR_LINE = re.compile(rb"sep=([,;\t|])", re.IGNORECASE)
-_NAME_OF_IDS = re.compile(r"(\w+_|item|user|product|movie|token)ids?")
-_NAME_OF_TOKENS = re.compile(
-    rf"(token|word|term|item|vocab|vocabulary|key|sku|id)s?|{_NAME_OF_IDS.pattern}"
-)
-_NAME_OF_COUNTS = re.compile(r"counts?|freq|frequency")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 
 
@@ -32,6 +28,7 @@ class Dialect:
     start: int
     """The offset of the first row of data."""
     first_line: int
+    header: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,10 @@ class _Line:
     def num_filled(self, separator: str) -> int:
         return sum(bool(field.strip()) for field in self.fields(separator))
 
+    def reach(self, separator: str) -> int:
+        """The number of fields, less the empty ones at the end."""
+        return max((n for n, text in enumerate(self.fields(separator), 1) if text), default=0)
+
 
 def find_dialect(listing: Listing, head: bytes, separators: str) -> Dialect | None:
     """None if the file has only empty lines. The first of `separators` is the usual one."""
@@ -62,45 +63,51 @@ def find_dialect(listing: Listing, head: bytes, separators: str) -> Dialect | No
     names = [
         key for key in (column, id_column) if isinstance(key, str) and as_position(key) is None
     ]
-    if not names and column is not None:
+    if names or column is None:
+        header, separator = _find_header(listing, lines, separators, names)
+    elif numbered := _numbered_header(listing, lines, separators):
+        header, separator = numbered
+    else:
         return _without_header(listing, lines, separators)
-    header, separator = _find_header(listing, lines, separators, names)
     fields = header.fields(separator)
     if column is None and id_column is None and tuple(map(folded, fields)) == SAVED_COLUMNS:
         id_column = 1
     ids = None if id_column is None else position_of(listing, "id_column", id_column, fields)
     if column is None:
         others = [index for index, field in enumerate(fields) if index != ids and field.strip()]
-        others = [i for i in others if not _NAME_OF_COUNTS.fullmatch(folded(fields[i]))] or others
+        others = [i for i in others if not NAME_OF_COUNTS.fullmatch(folded(fields[i]))] or others
         tokens = others[0] if len(others) == 1 else position_of(listing, "column", "token", fields)
     else:
         tokens = position_of(listing, "column", column, fields)
-    dialect = Dialect(separator, len(fields), tokens, ids, header.end, header.number + 1)
-    _note_doubts(listing, dialect, header, lines)
-    return dialect
-
-
-def is_usual_header(name: str) -> bool:
-    """Whether a lone column of this name is found without `column`."""
-    return _NAME_OF_TOKENS.fullmatch(folded(name)) is not None
-
-
-def _note_doubts(listing: Listing, dialect: Dialect, header: _Line, lines: list[_Line]) -> None:
     if listing.source.skip and header is not lines[0]:
         listing.warnings.append(
             f"{listing.label} has its header on line {header.number}, and `skip: "
             f"{listing.source.skip}` leaves out tokens below it. A title needs no `skip`."
         )
-    names = [folded(field) for field in header.fields(dialect.separator)]
-    tokens, ids = SAVED_COLUMNS
-    if dialect.id_column is None and names[dialect.token_column] == tokens and ids in names:
-        rows = [line.fields(dialect.separator) for line in lines if line.number > header.number]
-        stated = [row[names.index(ids)] for row in rows if len(row) == len(names) and any(row)]
-        if stated != [str(row) for row in range(len(stated))]:
-            listing.warnings.append(
-                f"{listing.label} has a column {ids!r}, but its tokens were given rows in the "
-                f"order of its lines. If the ids are the rows, set `id_column: {ids}`."
-            )
+    return Dialect(separator, len(fields), tokens, ids, header.end, header.number + 1, (*fields,))
+
+
+def _numbered_header(
+    listing: Listing, lines: list[_Line], separators: str
+) -> tuple[_Line, str] | None:
+    """Digits in quotes are a name where pandas has numbered the columns, else a position."""
+    column, separator = listing.source.column, _likeliest_separator(lines, separators)
+    fields = lines[0].fields(separator)
+    if not (_are_numbered(fields) and column in fields):
+        return None
+    below = [field for line in lines[1:2] for field in line.fields(separator)]
+    if fields[0] and all(map(_NUMBER.fullmatch, below)):
+        listing.warnings.append(
+            f"{listing.label} starts with {shown(fields)}, which was taken as a header, since "
+            f"`column` is in quotes. If that line is data, set `column: {column}`."
+        )
+    return lines[0], separator
+
+
+def _are_numbered(fields: list[str]) -> bool:
+    """pandas calls unnamed columns 0, 1 and so on, and its index nothing."""
+    named = fields[1:] if fields[0] == "" else fields
+    return named == [str(position) for position in range(len(named))]
 
 
 def _lines(head: bytes) -> Iterator[_Line]:
@@ -124,7 +131,7 @@ def _find_header(
         if filled == 1 and any(_is_wide_header(later, separators, names) for later in below):
             continue  # A title that happens to be the column's name.
         is_apart = line.number > index + 1 or all(" " in title.text for title in lines[:index])
-        is_sure = names or (is_apart and _NAME_OF_IDS.fullmatch(folded(line.text)))
+        is_sure = names or (is_apart and NAME_OF_IDS.fullmatch(folded(line.text)))
         if sum(count >= filled for count in above) <= (_MAX_TITLE_LINES if is_sure else 0):
             return line, separator
     raise _no_header(listing, lines, separators, names)
@@ -134,10 +141,10 @@ def _is_header(fields: list[str], names: list[str], index: int) -> bool:
     found = [folded(field) for field in fields if field.strip()]
     if names:
         return all(folded(name) in found for name in names)
-    others = [name for name in found if not _NAME_OF_COUNTS.fullmatch(name)]
+    others = [name for name in found if not NAME_OF_COUNTS.fullmatch(name)]
     if len(others) == 1:
         # Below the first line, a plain word alone is more likely a token.
-        is_header = index == 0 or len(found) > 1 or _NAME_OF_IDS.fullmatch(others[0]) is not None
+        is_header = index == 0 or len(found) > 1 or NAME_OF_IDS.fullmatch(others[0]) is not None
         return is_header and is_usual_header(others[0])
     return SAVED_COLUMNS[0] in found and not any(map(_NUMBER.fullmatch, found))
 
@@ -154,7 +161,7 @@ def _no_header(
     listing: Listing, lines: list[_Line], separators: str, names: list[str]
 ) -> VocabularyError:
     separator = _likeliest_separator(lines, separators)
-    first = max(lines[: _MAX_TITLE_LINES + 1], key=lambda line: line.num_filled(separator))
+    first = max(lines[: _MAX_TITLE_LINES + 1], key=lambda line: line.reach(separator))
     fields = first.fields(separator)
     for key in ("column", "id_column"):
         if getattr(listing.source, key) in names:
@@ -211,7 +218,9 @@ def _without_header(listing: Listing, lines: list[_Line], separators: str) -> Di
         for index, field in enumerate(first)
         if rest and not _NUMBER.fullmatch(field) and all(_NUMBER.fullmatch(r[index]) for r in rest)
     ]
-    if source.skip == listing.skipped_lines and (named or is_usual_header(first[tokens])):
+    is_numbered = _are_numbered(first) and not any(_NUMBER.fullmatch(row[tokens]) for row in rest)
+    is_header = named or is_usual_header(first[tokens]) or (rest and is_numbered)
+    if source.skip == listing.skipped_lines and is_header:
         doubt = (
             f"starts with {shown(first)}, which looks like a header, but a `column` given by "
             "position means that there is none. Name the column instead, or set "

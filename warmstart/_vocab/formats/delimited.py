@@ -15,10 +15,12 @@ from warmstart._sizes import KIB
 from warmstart._tensor import Ids
 from warmstart._vocab.batch import Batch, quoted
 from warmstart._vocab.formats.columns import SAVED_COLUMNS, batch_of, nulls_of, parse_ids
-from warmstart._vocab.formats.csv_header import Dialect, find_dialect, is_usual_header
+from warmstart._vocab.formats.csv_header import Dialect, find_dialect
+from warmstart._vocab.formats.header_names import is_usual_header
 from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.registry import format_by_suffix, format_of
 from warmstart._vocab.formats.text import check_token_size
+from warmstart._vocab.formats.unused_ids import UnusedIds, unused_ids_among
 from warmstart._vocab.id_order import ids_of
 
 _HEAD_BYTES = 64 * KIB
@@ -44,10 +46,12 @@ def read(listing: Listing) -> Iterator[Batch]:
     quoting = dialect.separator != "\t" or _quotes_are_sound(listing, dialect)
     rest = itertools.chain([head[dialect.start :]], pieces)
     first_empty, doubtful_quote, last = 0, 0, None
+    header = dialect.header if dialect.id_column is None else ()
+    unused = unused_ids_among(header, dialect.token_column)
     for line, data in _whole_rows(listing, dialect, rest, quoting):
         if quoting and not doubtful_quote:
             doubtful_quote = _quote_around_rows(dialect, data, line)
-        batch, empty_lines = _parse(listing, dialect, data, line, quoting)
+        batch, empty_lines = _parse(listing, dialect, data, line, quoting, unused)
         if len(empty_lines) and not first_empty:
             first_empty = int(empty_lines[0])
         if len(batch):
@@ -61,6 +65,8 @@ def read(listing: Listing) -> Iterator[Batch]:
         )
     if last is not None:
         _note_doubts(listing, dialect, first_empty, last)
+    for ids in unused:
+        ids.note_doubt(listing)
 
 
 def _note_doubts(listing: Listing, dialect: Dialect, first_empty: int, last: Batch) -> None:
@@ -143,7 +149,12 @@ def _count_lines(data: bytes) -> int:
 
 
 def _parse(
-    listing: Listing, dialect: Dialect, data: bytes, line: int, quoting: bool
+    listing: Listing,
+    dialect: Dialect,
+    data: bytes,
+    line: int,
+    quoting: bool,
+    unused: list[UnusedIds],
 ) -> tuple[Batch, Ids]:
     """The rows' tokens, and the lines of the rows that are wholly empty, which get none."""
     if dialect.width > 1 and (b" \n" in data or b" \r" in data):
@@ -159,6 +170,8 @@ def _parse(
     if dialect.id_column is not None and len(batch):
         texts = batch_of(columns[dialect.id_column], numbers)[~empty]
         batch = replace(batch, ids=parse_ids(listing, batch, texts))
+    for ids in unused:
+        ids.see(batch_of(columns[ids.column], numbers)[~empty])
     return batch, numbers[empty]
 
 

@@ -85,6 +85,11 @@ def _by_position(items: list[Any]) -> Iterator[Entry]:
 
 
 def _by_id(listing: Listing, pairs: _Object) -> Iterable[Entry]:
+    if _looks_enumerated(pairs):
+        listing.warnings.append(
+            f"{listing.label} was read as token to id, but its keys count up from 0 and its values "
+            "have gaps, as in an object of id to token. If it is one, save its values as a list."
+        )
     if not all(type(value) is str and _is_id(key) for key, value in pairs):
         return ((token, _as_integer(row)) for token, row in pairs)
     if pairs and all(_is_id(value) for _, value in pairs):
@@ -93,6 +98,13 @@ def _by_id(listing: Listing, pairs: _Object) -> Iterable[Entry]:
             "Save it as an object of token to id, with the ids as numbers."
         )
     return ((token, int(key)) for key, token in pairs)
+
+
+def _looks_enumerated(pairs: _Object) -> bool:
+    if not pairs or not all(k == str(n) and type(v) is int for n, (k, v) in enumerate(pairs)):
+        return False
+    values: list[int] = [value for _, value in pairs]
+    return max(values) - min(values) >= len(values)
 
 
 def _is_id(text: str) -> bool:

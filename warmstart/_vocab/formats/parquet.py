@@ -20,6 +20,7 @@ from warmstart._urls import name_of
 from warmstart._vocab.batch import Batch
 from warmstart._vocab.formats.columns import SAVED_COLUMNS, batch_of, parse_ids, position_of, shown
 from warmstart._vocab.formats.model import Listing, Saving
+from warmstart._vocab.formats.unused_ids import UnusedIds, unused_ids_among
 from warmstart._vocab.id_order import ids_of
 
 _BUFFER_BYTES = 256 * KIB
@@ -30,6 +31,7 @@ class _Columns:
     tokens: str
     ids: str | range | None
     """A column, or a pandas range index, which exists only in the metadata."""
+    numeric: tuple[str, ...]
 
     @property
     def states_ids(self) -> bool:
@@ -58,14 +60,21 @@ def _read_parts(listing: Listing) -> Iterator[Batch]:
     files = _parts(listing)
     chosen = [_choose_columns(listing, _open(listing, file)) for file in files]
     states_ids = any(columns.states_ids for columns in chosen)
+    unused = []
+    if chosen and not states_ids:
+        tokens, others = chosen[0].tokens, chosen[0].numeric
+        shared = [name for name in others if all(name in part.numeric for part in chosen)]
+        unused = unused_ids_among([tokens, *shared], 0)
     done = 0
     for file, columns in zip(files, chosen, strict=True):
         if states_ids and columns.ids is None:
             raise listing.error(f"has ids in some parts, but not in {file.url}. Save it again.")
         ids = columns.ids if states_ids else None
-        for batch in _read_part(listing, file, replace(columns, ids=ids), done):
+        for batch in _read_part(listing, file, replace(columns, ids=ids), done, unused):
             done += len(batch)
             yield batch
+    for column in unused:
+        column.note_doubt(listing)
 
 
 def _parts(listing: Listing) -> list[FileInfo]:
@@ -111,7 +120,13 @@ def _choose_columns(listing: Listing, part: Any) -> _Columns:
     if source.id_column is None and isinstance(ids, str):
         is_ids = ids != tokens and pa.types.is_integer(schema.field(ids).type)
         ids = ids if is_ids else None
-    return _Columns(tokens, ids)
+    numeric = (
+        field.name
+        for field in schema
+        if field.name != tokens and names.count(field.name) == 1
+        if pa.types.is_integer(field.type) or pa.types.is_float64(field.type)
+    )
+    return _Columns(tokens, ids, tuple(numeric))
 
 
 def _pandas_index(listing: Listing, part: Any) -> str | range | None:
@@ -133,9 +148,12 @@ def _pandas_index(listing: Listing, part: Any) -> str | range | None:
     )
 
 
-def _read_part(listing: Listing, file: FileInfo, columns: _Columns, done: int) -> Iterator[Batch]:
+def _read_part(
+    listing: Listing, file: FileInfo, columns: _Columns, done: int, unused: list[UnusedIds]
+) -> Iterator[Batch]:
     part = _open(listing, file)
     wanted = list({columns.tokens, *([columns.ids] if isinstance(columns.ids, str) else [])})
+    wanted += [column.name for column in unused]
     size = _rows_per_batch(listing, part.metadata)
     start = 0
     for rows in part.iter_batches(size, columns=wanted, use_threads=False):
@@ -147,6 +165,8 @@ def _read_part(listing: Listing, file: FileInfo, columns: _Columns, done: int) -
         elif columns.ids is not None and len(batch):
             texts = batch_of(_as_bytes(listing, rows, columns.ids, floats=True), numbers)
             batch = replace(batch, ids=parse_ids(listing, batch, texts))
+        for column in unused:
+            column.see(batch_of(_as_bytes(listing, rows, column.name, floats=True), numbers))
         start += len(rows)
         if start > part.metadata.num_rows:
             break

@@ -9,6 +9,7 @@ import numpy as np
 from warmstart._errors import LimitError
 from warmstart._sizes import KIB, format_size
 from warmstart._vocab.batch import BLANK, Batch, quoted
+from warmstart._vocab.formats.header_names import NAME_OF_IDS
 from warmstart._vocab.formats.model import GZIP_MAGIC, Listing, Saving, is_wide_text
 from warmstart._vocab.records import MAX_TOKEN_BYTES, MEMORY_PER_TOKEN_BYTE
 from warmstart._vocab.spill import blocks
@@ -21,7 +22,7 @@ _COUNTED = {
     "ends in a space and a number, as in `format: fairseq`": rb".+ " + NUMBER,
     "ends in a tab and a number, as in `format: tsv` with `column: 0`": rb".+\t" + NUMBER,
 }
-_HEADER = re.compile(rb"token|(item|user|product|token)_?id", re.IGNORECASE)
+_RESERVED_WORD = re.compile(r"pad|padding|unk|unknown|oov|mask|null|none|nan|other|default")
 _OTHER_FILES = {
     rb"PAR1\x15": "a parquet file. Set `format: parquet`",
     rb"\x93NUMPY": "an npy file. Set `format: npy`",
@@ -136,12 +137,21 @@ def _other_file(head: bytes) -> str | None:
     return next((what for magic, what in _OTHER_FILES.items() if re.match(magic, head)), None)
 
 
+def _starts_with_header(sample: list[bytes]) -> bool:
+    first = sample[0].decode(errors="replace").casefold()
+    if first == "token" or NAME_OF_IDS.fullmatch(first):
+        return True
+    # Any other word stands out only above numbers.
+    is_word = first[0].isalpha() and not _RESERVED_WORD.fullmatch(first)
+    return is_word and len(sample) > 2 and all(map(bytes.isdigit, sample[1:]))
+
+
 def _look_for_another_format(listing: Listing, batch: Batch) -> None:
     if what := _other_file(batch.data[:KIB]):
         raise listing.error(f"is not plain text but {what}; `format: text` reads it by lines.")
     skip = listing.source.skip
     sample = [line[:KIB] for line in batch[skip : skip + 100].tokens() if line]
-    if not skip and len(sample) > 1 and _HEADER.fullmatch(sample[0]):
+    if not skip and len(sample) > 1 and _starts_with_header(sample):
         listing.warnings.append(
             f"{listing.label} starts with {quoted(sample[0])}, which looks like a header, but was "
             "taken as a token. Set `skip: 1`, or `format: text` if that is right."
