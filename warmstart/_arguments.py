@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from warmstart._errors import ArgumentError
+from warmstart._errors import ArgumentError, WarmstartError
 
 
 def whole_number(name: str, value: SupportsIndex) -> int:
@@ -16,16 +16,22 @@ def whole_number(name: str, value: SupportsIndex) -> int:
         raise ArgumentError(f"{name} is {value!r:.60}. Give an integer.") from None
 
 
-def array_of_numbers(name: str, value: ArrayLike) -> NDArray[Any]:
+def as_array(
+    name: str, value: ArrayLike, uneven: type[WarmstartError] = ArgumentError
+) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError:
-        raise ArgumentError(f"The rows of {name} differ in length. Give a full array.") from None
+        raise uneven(f"The rows of {name} differ in length. Give a full array.") from None
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(
             f"{name} does not convert to a numpy array ({error!s:.200}). For a torch tensor, "
             "pass `tensor.detach().cpu()`, and add `.float()` if numpy lacks its dtype."
         ) from None
+
+
+def array_of_numbers(name: str, value: ArrayLike) -> NDArray[Any]:
+    array = as_array(name, value)
     # The kind will not do, since bfloat16 and its like share theirs with raw bytes.
     if not array.dtype.name.startswith(("bool", "int", "uint", "float", "bfloat", "complex")):
         raise ArgumentError(

@@ -10,6 +10,7 @@ import pytest
 
 import warmstart
 from tests.support.jobs import assert_same_bits, table_job
+from warmstart import rnn
 
 TABLE = np.arange(1, 7, dtype=np.float32).reshape(3, 2)
 OLD, NEW = list("abc"), list("cxa")
@@ -108,3 +109,14 @@ def test_align_takes_the_budget_that_its_refusal_names(tmp_path):
     enough = re.search(r"at least (\d+MiB)", str(caught.value))[1]
     alignment = warmstart.align(tmp_path / "old.json", ["new"], "append", max_memory=enough)
     assert alignment.num_rows == 200_001
+
+
+def test_a_torch_tensor_that_numpy_cannot_take_is_refused_with_the_mend():
+    import torch
+
+    shape = {"rnn_mode": "rnn_tanh", "num_layers": 1, "num_units": 1, "input_size": 1}
+    for tensor in (torch.ones(4, requires_grad=True), torch.ones(4, dtype=torch.bfloat16)):
+        with pytest.raises(warmstart.WarmstartError, match="tensor.detach"):
+            warmstart.remap(tensor, list("abcd"), NEW)
+        with pytest.raises(warmstart.WarmstartError, match="tensor.detach"):
+            rnn.params_to_canonical(tensor, **shape)

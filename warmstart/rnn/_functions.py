@@ -6,6 +6,7 @@ from typing import Any, NotRequired, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from warmstart._arguments import as_array
 from warmstart._boxes import Shape
 from warmstart._errors import ArgumentError, ShapeError
 from warmstart._tensor import Array
@@ -125,10 +126,7 @@ def _canonical_views(buffer: Array, network: RnnShape) -> tuple[list[Array], lis
 
 
 def _numbers(name: str, value: ArrayLike) -> Array:
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise ShapeError(f"{name} has rows of different lengths. Give a regular array.") from None
+    array = as_array(name, value, ShapeError)
     if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
         raise ArgumentError(f"{name} has the dtype {array.dtype}. Give real numbers.")
     return array
