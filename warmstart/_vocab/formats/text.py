@@ -22,6 +22,10 @@ _COUNTED = {
     "ends in a space and a number, as in `format: fairseq`": rb".+ " + NUMBER,
     "ends in a tab and a number, as in `format: tsv` with `column: 0`": rb".+\t" + NUMBER,
 }
+_LISTED = {
+    "is in quotes, as in JSON Lines": rb'\s*".+",?',
+    "starts with a dash and a space, as in YAML": rb"\s*- .+",
+}
 _RESERVED_WORD = re.compile(r"pad|padding|unk|unknown|oov|mask|null|none|nan|other|default")
 _OTHER_FILES = {
     rb"PAR1\x15": "a parquet file. Set `format: parquet`",
@@ -33,6 +37,7 @@ _OTHER_FILES = {
     rb'\{\s*"[^"\n]*"\s*:\s*(?:\d+|"[^"\n]*")\s*,\s*"[^"\n]*"\s*:\s*(?:\d|null)': (
         "a JSON object. Set `format: json`"
     ),
+    rb'\[\s*"[^"\n]*"\s*(?:,\s*"[^"\n]*"|\]\s*\Z)': "a JSON list. Set `format: json`",
 }
 
 
@@ -163,6 +168,12 @@ def _look_for_another_format(listing: Listing, batch: Batch) -> None:
                 "were taken as the tokens. Set `format`, to `text` if that is right."
             )
             return
+    for shape, pattern in _LISTED.items():
+        if len(sample) > 1 and all(re.fullmatch(pattern, line) for line in sample):
+            listing.warnings.append(
+                f"Each line of {listing.label} {shape}, and was taken whole as a token. Save bare "
+                "tokens, or set `format: text` if that is right."
+            )
     if len(sample) > 1 and all(line.endswith((b" ", b"\t")) for line in sample):
         listing.warnings.append(
             f"{listing.label} has a space at the end of each line, which was taken as part of the "
