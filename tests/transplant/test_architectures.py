@@ -129,6 +129,20 @@ def test_positions_move_with_robertas_padding_id(tiny, out):
     assert after.hidden_states[-1].equal(before.hidden_states[-1])
 
 
+def test_positions_move_in_both_halves_of_a_model_made_of_two_robertas(tiny, tmp_path, out):
+    halves = [transformers.AutoConfig.from_pretrained(tiny(ROBERTA)) for _ in range(2)]
+    config = transformers.EncoderDecoderConfig.from_encoder_decoder_configs(*halves)
+    config.pad_token_id, config.decoder_start_token_id = 1, 0
+    transformers.EncoderDecoderModel(config).save_pretrained(tmp_path / "pair")
+    transformers.AutoTokenizer.from_pretrained(tiny(ROBERTA)).save_pretrained(tmp_path / "pair")
+    transplant(tmp_path / "pair", out, new=real_model(BERT), init="mean")
+
+    text = " the keeper of the winter"
+    before, after = (outputs_on(text, *load(folder)) for folder in (tmp_path / "pair", out))
+    assert after.encoder_hidden_states[-1].equal(before.encoder_hidden_states[-1])
+    assert after.decoder_hidden_states[-1].equal(before.decoder_hidden_states[-1])
+
+
 def test_roberta_refuses_a_tokenizer_without_padding(tiny, out):
     with pytest.raises(warmstart.WarmstartError, match="positions from pad_token_id.*no padding"):
         transplant(tiny(ROBERTA), out, new=real_model(GPT2))

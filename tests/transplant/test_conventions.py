@@ -201,3 +201,32 @@ def test_a_classifier_as_wide_as_the_vocabulary_is_left_alone(tmp_path, out):
         transplant(write_toy(tmp_path / "narrow", score), out, add=["hag"])
     transplant(write_toy(tmp_path / "wide", score | square), out, add=["hag"])
     assert tensors_of(out)["score.weight"].shape == (2, TOY_ROWS)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "clap", "text_config": {"vocab_size": TOY_ROWS}},
+        {"decoder": {"model_type": "trocr", "use_learned_position_embeddings": False}},
+        {"model_type": "prophetnet", "pad_token_id": 1},
+        {"model_type": "xglm", "pad_token_id": 3},
+    ],
+)
+def test_positions_that_cannot_follow_the_padding_id_are_refused(toy, other_tokenizer, out, config):
+    edit_json(toy / "config.json", **config)
+    with pytest.raises(warmstart.WarmstartError, match="numbers its positions from pad_token_id"):
+        transplant(toy, out, new=other_tokenizer)
+
+
+@pytest.mark.parametrize("kind", ["trocr", "xglm"])
+def test_positions_that_the_new_padding_id_leaves_alone_are_no_bar(toy, other_tokenizer, out, kind):
+    edit_json(toy / "config.json", model_type=kind, pad_token_id=1)
+    transplant(toy, out, new=other_tokenizer)
+    assert read_json(out / "config.json")["pad_token_id"] == 0
+
+
+def test_an_end_that_stood_in_for_padding_gives_way_to_a_real_one(toy, other_tokenizer, out):
+    edit_json(toy / "config.json", pad_token_id=0)
+    transplant(toy, out, new=other_tokenizer)
+    config = read_json(out / "config.json")
+    assert (config["pad_token_id"], config["eos_token_id"]) == (0, 1)

@@ -192,3 +192,19 @@ def test_fuzz_values_of_the_wrong_kind(toy, tmp_path):
             refused += 1
         file.write_text(sound[file])
     assert 0 < refused < ROUNDS
+
+
+def test_added_text_that_is_also_a_spelling_of_bytes_draws_a_warning(tiny, out):
+    report = transplant(tiny(GPT2), out, add=["Größenwahn", " naïvely", "ą", "日本語"], init="mean")
+    skipped, garbled = report.warnings
+    assert "spells other bytes as 'ą'," in skipped
+    assert "letters of 'Größenwahn' for single bytes" in garbled
+    tokenizer = tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
+    decoded = [tokenizer.decode([id_]) for id_ in range(50257, 50260)]
+    assert decoded == ["Gr\ufffd\ufffdenwahn", " naïvely", "日本語"]
+
+
+def test_a_letter_among_plain_text_to_retain_is_not_only_taken_for_a_byte(tiny, out):
+    transplant(tiny(GPT2), out, retain=[" the", "é"])
+    tokenizer = tokenizers.Tokenizer.from_file(str(out / "tokenizer.json"))
+    assert tokenizer.encode("é the").tokens == ["Ã©", "Ġthe"]

@@ -100,9 +100,10 @@ def plan_model(
     selection, found = _bindings(sources, selection, tables, fills)
     vocabularies = {TOKENIZER_VOCABULARY: change.rows}
     if change.positions:
-        name, vocabularies[POSITIONS_VOCABULARY] = change.positions
-        found[name] = Binding({0: POSITIONS_VOCABULARY}, note="positions count from the padding id")
-        count = model.weights.tensors[name].shape[0]
+        names, vocabularies[POSITIONS_VOCABULARY] = change.positions
+        shifted = Binding({0: POSITIONS_VOCABULARY}, note="positions count from the padding id")
+        found |= dict.fromkeys(names, shifted)
+        count = model.weights.tensors[names[0]].shape[0]
         alike = {n for n, t in model.weights.tensors.items() if count in t.shape} - found.keys()
         selection = replace(selection, unchanged=selection.unchanged | alike)
     files = {**change.files, **_other_files(sources, change.files, warnings)}

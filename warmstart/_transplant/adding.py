@@ -32,6 +32,14 @@ def add_tokens(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> Ch
             known.append(token)
         else:
             fresh[folded] = token
+    if spelled := [
+        token for token in known if _reads_as_bytes(old, token) and not _has(old, token)
+    ]:
+        known = sorted({*known} - {*spelled})
+        warnings.append(
+            f"The tokenizer spells other bytes as {first_few(spelled)}, so these cannot be added "
+            "as text. They are split as before."
+        )
     if known:
         warnings.append(
             f"{len(known):,} of the tokens to add are in the tokenizer already, and stay as they "
@@ -44,6 +52,12 @@ def add_tokens(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> Ch
             f"Added tokens are literal text, so the first characters of {first_few(marked)} match "
             "only themselves. Write a space for the start of a word, or give a whole tokenizer."
         )
+    if garbled := [token for token in added if _reads_as_bytes(old, token)]:
+        warnings.append(
+            f"A byte-level tokenizer takes the accented letters of {first_few(garbled)} for single "
+            "bytes when it decodes, so they come back garbled. Encoding is right. To avoid it, "
+            "start each such token with a space."
+        )
     if cutting := _inside_old_tokens(old, fresh):
         warnings.append(
             "Added tokens also match inside words, so some text that was one token is now cut, "
@@ -53,6 +67,17 @@ def add_tokens(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> Ch
     old_ids[len(old) :] = MISSING
     old_ids[[id_ for id_, token in enumerate(old.tokens) if token is None]] = MISSING
     return Change.within_tokenizer(with_added(old, added, special=False), old_ids)
+
+
+def _reads_as_bytes(old: Tokenizer, token: str) -> bool:
+    """Whether text such as `größe` is also a spelling in the byte-level alphabet."""
+    if not old.spelling.byte_level or token.isascii() or token.startswith("Ġ"):
+        return False
+    return token.encode() not in old.spelling.to_bytes(token)
+
+
+def _has(old: Tokenizer, text: str) -> bool:
+    return text in old.added or old.id_of(old.spelling.to_letters(text.encode())) is not None
 
 
 def with_added(tokenizer: Tokenizer, tokens: Sequence[str], *, special: bool) -> Tokenizer:

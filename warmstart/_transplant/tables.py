@@ -193,7 +193,8 @@ def _count_rows(
         name, count = next(iter(rows.items()))
         raise VocabSizeError(
             f"config.json of {label} states a vocabulary of {stated[0]:,}, but tensor {name!r} has "
-            f"{count:,} rows. Correct `vocab_size`, or use the weights that belong to this config."
+            f"{count:,} rows. Correct `vocab_size`, or use the weights that belong to this config. "
+            "A table with further rows by design, such as Mllama's, needs `warmstart remap`."
         )
     if not agreed and not rows:
         raise AmbiguousTensorError(

@@ -162,7 +162,10 @@ class Renumbering:
         lost = []
         for old_id in ids_in(value):
             held_role = old_id == self.old.id_of_role(role)
-            new_id = new.roles[role] if held_role and role in new.roles else self.new_id(old_id)
+            # A classifier finds a text's end by the id that its tokenizer pads with.
+            stood_in = role == "pad" and role not in self.old.roles and old_id >= 0
+            follows_role = (held_role or stood_in) and role in new.roles
+            new_id = new.roles[role] if follows_role else self.new_id(old_id)
             if (new_id := heir if new_id is None and held_role else new_id) is None:
                 lost.append(old_id)
             else:

@@ -45,8 +45,8 @@ class Transplant:
     rows: TokenRows
     initializers: Mapping[str, Initializer]
     """For each table, unless the job asks for an ordinary `init`."""
-    positions: tuple[str, TokenRows] | None
-    """A table of positions that moves with the padding id."""
+    positions: tuple[list[str], TokenRows] | None
+    """The tables of positions that move with the padding id."""
     files: Mapping[str, Segment]
     """The configs and the tokenizer, by their names in the output folder."""
     warnings: Sequence[str]
@@ -179,11 +179,11 @@ def _state_size(config: Document, size: int, warnings: list[str]) -> None:
         )
 
 
-def _positions(model: Model, config: Document) -> tuple[str, TokenRows] | None:
+def _positions(model: Model, config: Document) -> tuple[list[str], TokenRows] | None:
     tensors = model.weights.tensors
     if shifted := shift_positions(model.folder.label, model.config, config, tensors):
-        name, old_ids = shifted
-        old = [str(row) for row in range(tensors[name].shape[0])]
+        names, old_ids = shifted
+        old = [str(row) for row in range(tensors[names[0]].shape[0])]
         new = [old[row] if row >= 0 else None for row in old_ids]
-        return name, TokenRows.of(model.folder.storage, old_ids, np.ones(len(old), bool), old, new)
+        return names, TokenRows.of(model.folder.storage, old_ids, np.ones(len(old), bool), old, new)
     return None

@@ -54,9 +54,14 @@ def retain_tokens(
 def _listed_ids(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> list[int]:
     """Tokens are looked up as the tokenizer spells them, and then as plain text."""
     found = {token: old.id_of(token) for token in listed}
+    also = []
     if None in found.values():
         by_bytes = index_by_bytes(old)
-        found = {t: by_bytes.get(token_bytes(t)) if i is None else i for t, i in found.items()}
+        as_text = {token: by_bytes.get(token_bytes(token)) for token in found}
+        if any(found[token] is None and id_ is not None for token, id_ in as_text.items()):
+            # The list has plain text, so its `é` may be the letter as well as the byte.
+            also = [id_ for token, id_ in as_text.items() if not token.isascii()]
+        found = {token: as_text[token] if id_ is None else id_ for token, id_ in found.items()}
     if unknown := [token for token, id_ in found.items() if id_ is None]:
         problem = (
             f"{len(unknown):,} of the {len(found):,} tokens to retain are not in the tokenizer of "
@@ -67,7 +72,7 @@ def _listed_ids(old: Tokenizer, listed: Sequence[str], warnings: list[str]) -> l
         warnings.append(problem)
     if all(token.isdecimal() for token in found) and any(int(t[:9]) < len(old) for t in found):
         warnings.append("The tokens to retain are all numbers. They are taken as text, not as ids.")
-    return [id_ for id_ in found.values() if id_ is not None]
+    return [id_ for id_ in (*found.values(), *also) if id_ is not None]
 
 
 def _template_tokens(old: Tokenizer) -> Iterable[int]:
