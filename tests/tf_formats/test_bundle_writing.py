@@ -207,6 +207,14 @@ def test_a_renamed_variable_is_restored_under_its_new_attribute(tf, tmp_path):
     np.testing.assert_array_equal(optimizer.get_slot(other, "m"), old_moment)
 
 
+def test_a_new_name_that_spells_no_attribute_draws_a_warning(tf, tmp_path):
+    source = tf.train.Checkpoint(emb=tf.Variable([1.0])).write(str(tmp_path / "in"))
+    job = {"source": source, "output": tmp_path / "out", "dry_run": True}
+    (warning,) = warmstart.run(job | {"rename": [{"pattern": "emb/.*", "to": "table"}]}).warnings
+    assert "'table' do not end in /.ATTRIBUTES/VARIABLE_VALUE" in warning
+    assert not warmstart.run(job | {"rename": [{"pattern": "emb(.*)", "to": r"t\1"}]}).warnings
+
+
 def test_tied_tensors_are_stored_once(tf, tmp_path):
     import h5py
 

@@ -163,6 +163,27 @@ def test_what_is_doubtful_stays_unbound_and_is_not_declared_unchanged(tf, tmp_pa
     assert "unchanged" not in found.job
 
 
+def test_a_table_that_is_used_indirectly_or_not_at_all_is_not_declared_unchanged(tf, tmp_path):
+    def body(model, words):
+        colours = model.colours.lookup(words)
+        vectors = tf.gather(model.plain, colours)
+        return [
+            tf.gather(tf.math.l2_normalize(model.normalised, 1), colours),
+            tf.gather(model.plain + model.delta, colours),
+            tf.matmul(vectors, tf.math.l2_normalize(model.cosine, 1), transpose_b=True),
+            tf.one_hot(colours, 4)[..., None] * model.weighted,
+            tf.square(vectors[:, None] - model.distance),
+            model.sliced[colours[0]],
+            vectors + 2 * model.position[: tf.shape(words)[0]],
+        ]
+
+    names = ["normalised", "delta", "cosine", "weighted", "distance", "sliced", "unused"]
+    shapes = dict.fromkeys(["plain", "position", *names], (4, 3))
+    found = trace(export(tf, tmp_path, body, **shapes))
+    assert summary(found) == {"plain": ("colours.txt", 0, 0)}
+    assert found.job["unchanged"] == ["position" + VALUE]
+
+
 def test_an_exported_keras_lookup_gives_its_reserved_rows(keras, tmp_path):
     (tmp_path / "trees.txt").write_text("\n".join(TREES))
     words = keras.Input((1,), dtype="string")

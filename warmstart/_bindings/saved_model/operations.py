@@ -8,6 +8,7 @@ from warmstart._bindings.saved_model.origins import (
     UNKNOWN,
     Buckets,
     Constant,
+    Derived,
     Handle,
     Ids,
     IsNegative,
@@ -16,6 +17,7 @@ from warmstart._bindings.saved_model.origins import (
     TableSize,
     Value,
     Weights,
+    is_fixed,
     is_position,
     merge,
     one_of,
@@ -72,6 +74,8 @@ _PRODUCTS = _kinds(
     "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum SparseTensorDenseMatMul BiasAdd "
     "Transpose Reshape GatherNd ResourceGatherNd"
 )
+_GATHERS = _kinds("ResourceGather Gather GatherV2")
+_SUMS = _kinds("Add AddV2 AddN")
 _WIDE_DTYPES = (1, 2, 3, 9, 22, 23)  # Floats and integers of at least 32 bits.
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
@@ -93,6 +97,13 @@ class Opaque:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """A variable's whole value is read."""
+
+    variable: int
+
+
+@dataclass(frozen=True)
 class Loading:
     """A table is filled. `asset` is None unless its ids are the line numbers of that file."""
 
@@ -103,10 +114,17 @@ class Loading:
     limit: int | None = None
 
 
-Fact = Indexing | Opaque | Loading
+Fact = Indexing | Opaque | Reading | Loading
 
 
 def result_of(operation: Operation, inputs: Sequence[Value]) -> Value:
+    result = _listed_result(operation, inputs)
+    if result == UNKNOWN and operation.kind not in _GATHERS and all(map(is_fixed, inputs)):
+        return one_of(map(Derived, _computed_from(inputs))) or UNKNOWN
+    return result
+
+
+def _listed_result(operation: Operation, inputs: Sequence[Value]) -> Value:
     kind = operation.kind
     if kind == "Const":
         return frozenset([Constant(operation.constant)])
@@ -159,11 +177,16 @@ def _arithmetic(kind: str, inputs: Sequence[Value]) -> Value:
 
 def facts_of(operation: Operation, inputs: Sequence[Value]) -> Iterator[Fact]:
     kind = operation.kind
+    if kind == "ReadVariableOp":
+        yield from (Reading(variable) for value in inputs for variable in _variables(value))
     if kind in _PRODUCTS:
         yield from (Opaque(variable) for value in inputs for variable in _variables(value))
+        yield from map(Opaque, _computed_from(inputs))
     if len(inputs) < 2:
         return
-    if kind in ("ResourceGather", "Gather", "GatherV2") or kind.startswith(_SEGMENT_SUMS):
+    if kind in _GATHERS or kind.startswith(_SEGMENT_SUMS):
+        if not is_position(inputs[1]):
+            yield from (Opaque(o.variable) for o in inputs[0] if isinstance(o, Derived))
         axis = only(inputs[-1]) if kind == "GatherV2" else Constant(operation.integer("batch_dims"))
         for variable in _variables(inputs[0]):
             if isinstance(axis, Constant) and axis.value is not None:
@@ -173,6 +196,13 @@ def facts_of(operation: Operation, inputs: Sequence[Value]) -> Iterator[Fact]:
     elif kind.startswith(("InitializeTable", "LookupTableImport", "LookupTableInsert")):
         tables = (origin.node for origin in inputs[0] if isinstance(origin, Handle))
         yield from (_loading(operation, table, only(inputs[1])) for table in tables)
+    elif kind not in _SUMS and not all(map(is_fixed, inputs)):
+        # Times a one-hot vector it is a lookup, and times or less a hidden state an output layer.
+        yield from map(Opaque, _computed_from(inputs))
+
+
+def _computed_from(inputs: Sequence[Value]) -> set[int]:
+    return {o.variable for value in inputs for o in value if isinstance(o, Weights | Derived)}
 
 
 def _variables(value: Value) -> Iterator[int]:

@@ -24,6 +24,13 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class Derived:
+    """Computed from a variable, with no say of the model's inputs: a normalised table, say."""
+
+    variable: int
+
+
+@dataclass(frozen=True)
 class Constant:
     value: int | None = None
     """None unless it is one integer."""
@@ -64,7 +71,7 @@ class Mark(Enum):
     UNKNOWN = auto()
 
 
-Origin = Handle | Weights | Constant | Ids | TableSize | Buckets | IsNegative | Mark
+Origin = Handle | Weights | Derived | Constant | Ids | TableSize | Buckets | IsNegative | Mark
 Value = frozenset[Origin]
 
 UNKNOWN: Value = frozenset([Mark.UNKNOWN])
@@ -84,6 +91,11 @@ def merge(values: Iterable[Value]) -> Value:
 
 def only(value: Value) -> Origin | None:
     return next(iter(value)) if len(value) == 1 else None
+
+
+def is_fixed(value: Value) -> bool:
+    """Whether the model's inputs have no say in it."""
+    return is_position(frozenset(o for o in value if not isinstance(o, Weights | Derived)))
 
 
 def is_position(value: Value) -> bool:

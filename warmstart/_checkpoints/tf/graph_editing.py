@@ -46,6 +46,11 @@ def follow_tensors(
     return ObjectGraph(editor.nodes)
 
 
+def unmoved_by_renames(tensors: Sequence[OutputTensor]) -> list[str]:
+    """The new names that spell no path, where the old ones did."""
+    return [t.name for t in tensors if _path(t.sources[0]) and _ATTRIBUTES not in t.name]
+
+
 def _split(text: str) -> Path:
     steps = text.split("/") if text else []
     return tuple(re.sub(r"\.([.S])", lambda m: "/" if m[1] == "S" else ".", s) for s in steps)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.tf.entries import CODES, STRING, TYPE_NAMES, Entry, shard_url
-from warmstart._checkpoints.tf.graph_editing import follow_tensors
+from warmstart._checkpoints.tf.graph_editing import follow_tensors, unmoved_by_renames
 from warmstart._checkpoints.tf.object_graph import GRAPH_KEY
 from warmstart._checkpoints.tf.prefix import INDEX_SUFFIX, SHARD_SUFFIX
 from warmstart._checkpoints.tf.reader import Bundle
@@ -28,6 +28,7 @@ from warmstart._layout import (
     TensorBytes,
     segment_size,
 )
+from warmstart._phrases import first_few
 from warmstart._protobuf import field
 from warmstart._protocols import Storage
 from warmstart._urls import child, parent
@@ -69,7 +70,21 @@ def lay_out(request: OutputRequest) -> Layout:
     data = PackedFile(shard_url(prefix, 0, 1), segments)
     index = PackedFile(prefix + INDEX_SUFFIX, [Computed(len(_encode_index(entries)), make_index)])
     stale = [url for url in _existing_shards(request.storage, prefix) if url != data.url]
-    return Layout((data.url, *stale, index.url), is_folder=False, files=[data, index])
+    urls = (data.url, *stale, index.url)
+    return Layout(urls, is_folder=False, files=[data, index], warnings=_pathless(request))
+
+
+def _pathless(request: OutputRequest) -> list[str]:
+    bundle = request.source.extras
+    if not (isinstance(bundle, Bundle) and bundle.graph):
+        return []
+    if not (names := unmoved_by_renames([t for t in request.tensors if t.sources])):
+        return []
+    return [
+        f"The new names {first_few(names)} do not end in /.ATTRIBUTES/VARIABLE_VALUE, so "
+        "`tf.train.Checkpoint` will not restore them at a new attribute. Keep that ending if it "
+        "should."
+    ]
 
 
 def _encode_index(entries: Mapping[str, Entry]) -> bytes:
