@@ -75,6 +75,20 @@ def test_a_name_is_not_taken_for_the_end_of_a_longer_one(load):
     np.testing.assert_array_equal(new[names[3]], load.old[names[3]])
 
 
+@pytest.mark.parametrize("outer", ["m.emb", "emb"])
+def test_names_that_fit_a_module_and_its_submodule_are_refused(load, outer):
+    shapes = dict.fromkeys([outer, "m.item.emb", "o.state.emb.exp_avg"], (5, 2))
+    with pytest.raises(warmstart.WarmstartError, match="could belong to any of 'm.item.emb'"):
+        load(shapes, {"name": "m.item.emb", "rows": "items"}, unchanged=[outer])
+
+
+def test_an_optimizer_s_other_names_tell_which_module_it_trains(load):
+    shapes = dict.fromkeys(["m.emb", "m.item.emb", "o.state.emb.exp_avg"], (5, 2))
+    shapes |= dict.fromkeys(["m.item.bias", "o.state.bias.exp_avg"], (2,))
+    new = load(shapes, {"name": "m.item.emb", "rows": "items"}, unchanged=["m.emb"])
+    assert_follows(load.old["o.state.emb.exp_avg"], new["o.state.emb.exp_avg"], 0)
+
+
 def test_shape_links_state_when_every_variable_of_that_shape_has_the_same_map(load):
     shapes = {"emb": (5, 2), "head": (5, 2), "hidden": (10, 10)}
     shapes |= {f"state.{n}.exp_avg": shape for n, shape in enumerate(shapes.values())}

@@ -78,7 +78,7 @@ class _Linker:
         variables = [name for name in tensors if name not in clues]
         self._left_by_shape: list[str] = []
         self._have_state: set[str] = set()
-        self._finder = VariableFinder(variables)
+        self._finder = VariableFinder(variables, clues)
         self._by_shape: dict[Shape, list[str]] = defaultdict(list)
         self._count_by_shape: Counter[Shape] = Counter()
         num_unbound: Counter[Shape] = Counter()
@@ -107,7 +107,7 @@ class _Linker:
     def owners_of(self, name: str) -> list[str]:
         """The variables that the slot may belong to."""
         clue, shape = self._clues[name], self._tensors[name].shape
-        named = self._finder.find(clue.stem) if clue.stem else []
+        named = self._finder.find(name, clue)
         if fitting := [owner for owner in named if self._fits(name, owner)]:
             return fitting
         owners = self._by_shape.get(shape, []) if clue.by_shape and shape else []
