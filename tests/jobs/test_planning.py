@@ -173,3 +173,15 @@ def test_an_entry_that_earlier_ones_hide_draws_a_warning(job):
     job["tensors"].append({"name": "head.bias", "rows": "v", "init": "mean"})
     (warning,) = warmstart.load(job).report.warnings
     assert "'head.bias' in `tensors` has no effect, since the earlier entry 'head.*'" in warning
+
+
+@pytest.mark.parametrize("size", [5, 6, 7, 8])
+def test_an_axis_as_long_as_the_tokens_without_their_spare_rows_draws_a_warning(tmp_path, size):
+    tensors = {"emb": np.ones((8, 2)), "head": np.ones((size, 3)), "other": np.ones((4, 3))}
+    write_safetensors(tmp_path / "in.safetensors", tensors)
+    old = {"tokens": list("abcde"), "before": ["<pad>"], "oov_buckets": 1, "padding": 1}
+    job = {"source": tmp_path / "in.safetensors", "tensors": [{"name": "emb", "rows": "v"}]}
+    job |= {"vocabularies": {"v": {"old": old, "new": list("edcba")}}, "dry_run": True}
+    (warning,) = warmstart.run(job).warnings
+    assert f"old size of 'v' ({size}): 'head'." in warning
+    assert not warmstart.run(job | {"unchanged": ["head"]}).warnings

@@ -91,6 +91,52 @@ def test_a_keras_weights_file_becomes_a_pytorch_module(tmp_path):
     np.testing.assert_allclose(module(torch.tensor(x))[0], model(x), atol=1e-5)
 
 
+def from_keras_archive(tmp_path, build, **shape):
+    import keras
+
+    model = keras.Sequential([keras.Input((5, 3)), build(keras.layers)])
+    model.save(tmp_path / "in.keras")
+    rule = {"name": "layers/", "from": "keras", "to": "torch", "prefix": "", "rnn_mode": "lstm"}
+    rule |= {"num_layers": 1, "num_units": 4, "input_size": 3} | shape
+    return model, warmstart.load({"source": tmp_path / "in.keras", "rnn": [rule]})
+
+
+@pytest.mark.parametrize(
+    ("build", "keys"),
+    [
+        (lambda layers: layers.LSTM(4, activation="relu"), {}),
+        (lambda layers: layers.RNN(layers.LSTMCell(4, recurrent_activation="hard_sigmoid")), {}),
+        (lambda layers: layers.SimpleRNN(4), {"rnn_mode": "rnn_relu"}),
+        (
+            lambda layers: layers.Bidirectional(layers.LSTM(4, activation="relu")),
+            {"direction": "bidirectional"},
+        ),
+    ],
+)
+def test_an_activation_that_a_keras_archive_states_must_be_the_assumed_one(tmp_path, build, keys):
+    with pytest.raises(warmstart.WarmstartError, match="has the .*activation .* computes"):
+        from_keras_archive(tmp_path, build, **keys)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_keras_layer_that_goes_backwards_draws_a_warning(tmp_path):
+    _, new = from_keras_archive(tmp_path, lambda layers: layers.LSTM(4, go_backwards=True))
+    assert ["go_backwards" in warning for warning in new.report.warnings] == [True]
+
+
+def test_cells_stacked_in_one_keras_layer_are_its_layers(tmp_path):
+    import torch
+
+    model, new = from_keras_archive(
+        tmp_path, lambda layers: layers.RNN([layers.LSTMCell(4), layers.LSTMCell(4)]), num_layers=2
+    )
+    module = torch.nn.LSTM(3, 4, 2, batch_first=True).requires_grad_(False)
+    module.load_state_dict({name: torch.tensor(array) for name, array in new.items()})
+    x = np.random.default_rng(0).standard_normal((2, 5, 3), np.float32)
+    np.testing.assert_allclose(module(torch.tensor(x))[0][:, -1], model(x), atol=1e-5)
+    assert not new.report.warnings
+
+
 def test_a_module_without_biases_becomes_a_keras_weights_file(tmp_path):
     import keras
     import torch

@@ -119,7 +119,7 @@ def test_a_numpy_array_that_may_follow_the_vocabulary_draws_a_warning(tmp_path):
     dcp.save(state, checkpoint_id=tmp_path / "old")
     large, rows = remap(tmp_path / "old", tmp_path / "new", "emb").warnings
     assert "values 'large' hold numpy arrays" in large
-    assert "the numpy arrays 'rows'." in rows
+    assert "the pickled values 'rows'." in rows
 
 
 def test_chunks_grow_rather_than_become_too_many(tmp_path, monkeypatch):

@@ -126,3 +126,14 @@ def test_adafactor_keeps_its_row_statistics_with_their_tokens(tmp_path):
     new = torch.load(tmp_path / "new.pt", weights_only=True)["opt"]["state"][0]
     assert_rows_moved(old["row_var"], new["row_var"])
     assert torch.equal(old["col_var"], new["col_var"])
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(("kept", "excluded"), [("emb", "head"), ("head", "emb")])
+def test_state_follows_a_tied_table_whichever_name_is_excluded(tmp_path, named, kept, excluded):
+    table, moment = torch.rand(len(OLD), 4), torch.rand(len(OLD), 4)
+    group = {"params": [0], **({"param_names": ["emb"]} if named else {})}
+    optimizer = {"state": {0: {"exp_avg": moment}}, "param_groups": [group]}
+    torch.save({"emb": table, "head": table, "opt": optimizer}, tmp_path / "old.pt")
+    remap(tmp_path / "old.pt", tmp_path / "new.pt", kept, exclude=[excluded])
+    assert_rows_moved(moment, torch.load(tmp_path / "new.pt")["opt"]["state"][0]["exp_avg"])

@@ -240,4 +240,22 @@ def test_a_numpy_array_of_the_old_size_draws_a_warning(tmp_path, protocol):
     state = {"emb": torch.ones(len(OLD), 2), "extra": extra}
     torch.save(state, tmp_path / "old.pt", pickle_protocol=protocol)
     (warning,) = remap(tmp_path / "old.pt", tmp_path / "new.pt", "emb").warnings
-    assert "old size of 'items' (7): the numpy arrays 'extra.counts', 'extra.all'." in warning
+    assert "old size of 'items' (7): the pickled values 'extra.counts', 'extra.all'." in warning
+
+
+def test_a_saved_copy_of_the_old_vocabulary_draws_a_warning(tmp_path):
+    stoi = {token: row for row, token in enumerate(OLD)}
+    saved = {"itos": OLD, "stoi": stoi, "by_id": dict(enumerate(OLD)), "few": OLD[:3]}
+    saved |= {"sizes": dict.fromkeys(OLD, 64), "emb": torch.ones(len(OLD), 2)}
+    torch.save(saved, tmp_path / "old.pt")
+    (warning,) = remap(tmp_path / "old.pt", tmp_path / "new.pt", "emb").warnings
+    assert "the pickled values 'itos', 'stoi', 'by_id'." in warning
+
+
+def test_renaming_state_out_of_its_optimizer_draws_a_warning(tmp_path):
+    optimizer = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"params": [0]}]}
+    torch.save({"w": torch.ones(2), "opt": optimizer}, tmp_path / "old.pt")
+    paths = tmp_path / "old.pt", tmp_path / "new.pt"
+    (warning,) = remap(*paths, rename=[{"pattern": r"opt\.(.*)", "to": r"o.\1"}]).warnings
+    assert "'o.state.0.exp_avg' out of their optimizer" in warning
+    assert not remap(*paths, overwrite=True, rename=[{"pattern": "w", "to": "v"}]).warnings

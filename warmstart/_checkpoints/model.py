@@ -56,7 +56,7 @@ class Checkpoint:
     """Friendlier names that `inspect` shows beside some tensors."""
     warnings: Sequence[str] = ()
     pickled_arrays: Sequence[tuple[str, Shape]] = ()
-    """The numpy arrays among its other values, which no job can remap."""
+    """The numpy arrays and lists of tokens among its other values, which no job can remap."""
 
 
 @dataclass(frozen=True)

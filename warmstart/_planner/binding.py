@@ -1,6 +1,6 @@
 """Settling which tensors follow a vocabulary, and refusing to leave one behind that might."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from warmstart._bindings.slots import follow_variables
@@ -21,6 +21,8 @@ class Bound:
     bindings: dict[str, Binding]
     variable_of: Mapping[str, str]
     """For each optimizer slot whose variable is known, that variable."""
+    unaccounted: list[str]
+    """The tensors that are copied because nothing speaks of them."""
 
 
 def bind(
@@ -36,8 +38,9 @@ def bind(
     bindings = _with_ties({**unstated, **selection.bindings}, job, sources, selection)
     for name, binding in bindings.items():
         _check_axes(name, tensors[name], binding)
+    variables = _excluded_ties(bindings, sources, selection) | bindings
     links = follow_variables(
-        tensors, sources.slots, bindings, selection.slot_rules, selection.unchanged, kept.keys()
+        tensors, sources.slots, variables, selection.slot_rules, selection.unchanged, kept.keys()
     )
     warnings += links.warnings
     bindings = _with_ties({**bindings, **links.bindings}, job, sources, selection)
@@ -45,8 +48,19 @@ def bind(
     others = {name: tensors[name] for name in kept if name not in accounted}
     bound = {name: (tensors[name], binding) for name, binding in bindings.items()}
     _refuse_twins(others, bound)
-    warnings += _warn_of_old_sizes(others, sources, bound)
-    return Bound(bindings, links.variable_of)
+    return Bound(bindings, links.variable_of, list(others))
+
+
+def _excluded_ties(
+    bindings: Mapping[str, Binding], sources: Sources, selection: Selection
+) -> dict[str, Binding]:
+    """An optimizer may know a tied tensor by the very name that the job leaves out."""
+    moving = {sources.tensors[name].alias_of or name: b for name, b in bindings.items()}
+    return {
+        name: moving[tensor.alias_of or name]
+        for name, tensor in sources.tensors.items()
+        if name not in selection.kept and (tensor.alias_of or name) in moving
+    }
 
 
 def _with_ties(
@@ -103,28 +117,4 @@ def _refuse_twins(others: Mapping[str, Tensor], bound: _BoundTensors) -> None:
                 f"{first_few(names)} {has} the shape {list(shape)}, like the remapped {twin!r}, "
                 "and would stay in the old order. Name each in `tensors` (--tensor) if the "
                 "vocabulary indexes it, or else list it in `unchanged`."
-            )
-
-
-def _warn_of_old_sizes(
-    others: Mapping[str, Tensor], sources: Sources, bound: _BoundTensors
-) -> Iterator[str]:
-    arrays = [array for checkpoint in sources.checkpoints for array in checkpoint.pickled_arrays]
-    sizes = {
-        tensor.shape[axis]: vocabulary
-        for tensor, binding in bound.values()
-        for axis, vocabulary in binding.vocabularies.items()
-    }
-    for size, vocabulary in sizes.items():
-        if names := [name for name, tensor in others.items() if size in tensor.shape]:
-            yield (
-                f"Copied unchanged, though an axis has the old size of {vocabulary!r} ({size:,}): "
-                f"{first_few(names)}. Name each in `tensors` if that vocabulary indexes it, or "
-                "else list it in `unchanged`."
-            )
-        if names := [name for name, shape in arrays if size in shape]:
-            yield (
-                f"Not remapped, though an axis has the old size of {vocabulary!r} ({size:,}): the "
-                f"numpy arrays {first_few(names)}. If that vocabulary indexes one, save it as a "
-                "tensor, or pass it to `warmstart.remap`."
             )

@@ -8,6 +8,7 @@ from warmstart._plan import AlignedRows
 from warmstart._planner.binding import bind
 from warmstart._planner.context import JobContext
 from warmstart._planner.entries import Entry, make_entries
+from warmstart._planner.left_behind import warn_of_old_sizes
 from warmstart._planner.selection import select
 from warmstart._planner.sources import Sources
 from warmstart._planner.vocabularies import align_all, indexed_axes
@@ -53,7 +54,12 @@ def make_plan(context: JobContext, sources: Sources) -> Plan:
         selection = model.selection
     bound = bind(job, sources, selection, model.found if model else {}, warnings)
     aligned: dict[str, AlignedRows] = dict(model.vocabularies) if model else {}
-    aligned |= align_all(context, tensors, indexed_axes(tensors, bound.bindings), warnings)
+    indexed = indexed_axes(tensors, bound.bindings)
+    from_files = align_all(context, tensors, indexed, warnings)
+    aligned |= from_files
+    sizes = {n: name for name in indexed if name in from_files for n in from_files[name].old_counts}
+    sizes |= {axis.size: name for name, axis in indexed.items()}
+    warnings += warn_of_old_sizes(bound.unaccounted, sources, sizes)
     entries = make_entries(context, tensors, bound.bindings, aligned, warnings)
     excluded = [name for name in sources.tensors if name not in tensors]
     if job.rename:
@@ -64,7 +70,7 @@ def make_plan(context: JobContext, sources: Sources) -> Plan:
     if job.rnn:
         from warmstart._planner.recurrent import convert_recurrent
 
-        converted = convert_recurrent(entries, job.rnn, bound.variable_of, sources)
+        converted = convert_recurrent(context, entries, bound.variable_of, sources)
         entries, dropped = converted.entries, converted.dropped
         warnings += converted.warnings
     return Plan(sources, aligned, entries, excluded, warnings, dropped, model)

@@ -12,6 +12,7 @@ from warmstart._engine.compute import Computation, ComputeStep
 from warmstart._errors import JobError, LimitError, RenameError, UnsupportedError
 from warmstart._job import RnnRule
 from warmstart._phrases import first_few
+from warmstart._planner.context import JobContext
 from warmstart._planner.entries import Entry
 from warmstart._planner.sources import Sources
 from warmstart.rnn._conversion import EPSILONS, LAYOUTS, Conversion
@@ -29,14 +30,18 @@ class Converted:
 
 
 def convert_recurrent(
+    context: JobContext,
     entries: Sequence[Entry],
-    rules: Sequence[RnnRule],
     variable_of: Mapping[str, str],
     sources: Sources,
 ) -> Converted:
     result = Converted(list(entries))
-    for rule in rules:
+    for rule in context.job.rnn:
         consumed = _convert(result, rule)
+        if sources.checkpoints[sources.homes[consumed[0]][0]].format == "keras":
+            from warmstart._planner.keras_cells import check_keras_cells  # It needs h5py.
+
+            result.warnings += check_keras_cells(context, sources, rule, consumed)
         _drop_slots(result, rule, consumed, variable_of, sources)
     return result
 

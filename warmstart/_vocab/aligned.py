@@ -33,6 +33,11 @@ class Aligned:
     """What the job calls the tokens' column."""
     _space: Workspace
 
+    @property
+    def old_counts(self) -> tuple[int, ...]:
+        """How long a table of the old tokens is without reserved rows, buckets or padding."""
+        return self._old.entries.count, self._old.num_tokens, self._old.used_rows
+
     def vocab_file(self, url: str) -> PackedFile:
         """`save_vocab`. Refuses at once what the format of `url` cannot hold."""
         return vocab_file(url, self._output, self._column, self._space)

@@ -87,7 +87,8 @@ class Arrangement(ABC):
 def missing(what: str, name: str, stored: Shapes, shape: RnnShape) -> UnknownTensorError:
     return UnknownTensorError(
         f"There is no {what}, which {shape} needs.{suggest(name, stored)} Check `name`, `from` "
-        "and the shape's keys in the `rnn` entry; `name` is taken literally, after `rename`."
+        "and the shape's keys in the `rnn` entry; `name` is taken literally, after `rename`, "
+        "which can give the tensors the names of their layout."
     )
 
 

@@ -29,6 +29,7 @@ _ORDER = {4: (0, 1, 2, 3), 3: (1, 0, 2), 1: (0,)}
 _ROLES = ("kernel", "recurrent_kernel", "bias")
 # A weights file of Keras 3 numbers a cell's variables instead of naming them.
 _NUMBERED = "cell/vars/"
+_NUMBERED_RECURRENT_KERNEL = re.compile(r"cell(_\d+)?/vars/1\Z")
 
 
 class _Names(NamedTuple):
@@ -113,7 +114,7 @@ def _cell_of(key: str, prefix: str) -> _Names | None:
     """The names of a cell's tensors, if `key` is a recurrent kernel under `prefix`."""
     if not key.startswith(prefix):
         return None
-    if key.endswith(f"{_NUMBERED}1"):
+    if _NUMBERED_RECURRENT_KERNEL.search(key):
         return _Names(f"{key[:-1]}0", key, f"{key[:-1]}2")
     scope, found, suffix = key.rpartition("recurrent_kernel")
     if found and scope.startswith(prefix) and suffix in ("", ":0", OBJECT_SUFFIX):

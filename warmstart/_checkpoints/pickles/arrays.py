@@ -1,4 +1,4 @@
-"""Find the numpy arrays among a pickle's values. They are carried over as they are."""
+"""Find the numpy arrays and lists of tokens in a pickle. They are carried over as they are."""
 
 from collections.abc import Iterator
 
@@ -10,8 +10,8 @@ _MAX_DEPTH = 1000
 _MAX_NAME_LENGTH = 200
 
 
-def find_arrays(root: object, name: str = "") -> list[tuple[str, Shape]]:
-    """Each array's shape, and the keys that lead to it from `name`."""
+def find_arrays(root: object, name: str = "", *, tokens: bool = False) -> list[tuple[str, Shape]]:
+    """Each array's shape, and the keys that lead to it from `name`. `tokens` counts those too."""
     found = []
     seen = set()
     # Depth first, so that only the names on the way down are held.
@@ -22,7 +22,9 @@ def find_arrays(root: object, name: str = "") -> list[tuple[str, Shape]]:
             if isinstance(value, list | tuple | Node) and id(value) not in seen:
                 seen.add(id(value))
                 name = _joined(above, key)
-                if shape := _shape_of(value):
+                if shape := _shape_of(value) or (
+                    tokens and key != "param_names" and _listed(value)
+                ):
                     found.append((name or "array", shape))
                 if len(trail) < _MAX_DEPTH:
                     trail.append((name, _keyed_children(value)))
@@ -43,6 +45,18 @@ def _keyed_children(value: object) -> Iterator[tuple[str, object]]:
         yield from ((key, child) for key, child in value.pairs if isinstance(key, str))
     for child in children_of(value):
         yield "", child
+
+
+def _listed(value: object) -> Shape | None:
+    """The length of a list of strings, or of a dict between strings and their numbers."""
+    if isinstance(value, list) and len(value) > 1 and all(type(item) is str for item in value):
+        return (len(value),)
+    pairs = value.pairs if isinstance(value, Node) else []
+    for text, number in ((0, 1), (1, 0)):
+        if len(pairs) > 1 and all(type(p[text]) is str and type(p[number]) is int for p in pairs):
+            span = max(p[number] for p in pairs) - min(p[number] for p in pairs)
+            return (len(pairs),) if span == len(pairs) - 1 else None
+    return None
 
 
 def _shape_of(value: object) -> Shape | None:

@@ -72,7 +72,7 @@ def read(probe: Probe) -> Checkpoint:
         extras=Extras(archive, tree, protocol, leaves),
         losses=["the values that are not tensors"] if tree.has_other_values else [],
         slots=find_slots((leaf.place for leaf in leaves.values()), branches),
-        pickled_arrays=find_arrays(root) if tree.has_other_values else [],
+        pickled_arrays=find_arrays(root, tokens=True) if tree.has_other_values else [],
     )
 
 

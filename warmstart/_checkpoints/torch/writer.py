@@ -14,6 +14,7 @@ from warmstart._checkpoints.torch.tensors import RefusedTensor
 from warmstart._checkpoints.torch.views import DTYPES, encode
 from warmstart._checkpoints.torch.zip_writer import archive_segments
 from warmstart._layout import Layout, OutputTensor, PackedFile, TensorBytes
+from warmstart._phrases import first_few
 
 
 def lay_out(request: OutputRequest) -> Layout:
@@ -27,7 +28,7 @@ def lay_out(request: OutputRequest) -> Layout:
     arrivals, storages = _describe(made, extras.leaves if extras else {}, carried)
     arrivals |= {name: Arrival(leaf.node, leaf.place) for name, leaf in viewers.items()}
     arrivals = {tensor.name: arrivals[tensor.name] for tensor in request.tensors}
-    warnings = _stale_objects(request, arrivals)
+    warnings = _stale_objects(request, arrivals) + _strayed_state(request, arrivals)
     warnings += parted_views(made, extras.leaves) if extras else []
     root = place_in_tree(extras.tree, arrivals) if extras else None
     if root is None:
@@ -72,13 +73,31 @@ def _describe(
 
 
 def _stale_objects(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> list[str]:
-    warnings = []
+    resized: dict[str, list[str]] = {}
     for tensor in request.tensors:
         origin = arrivals[tensor.name].origin
         if origin and origin.within and request.source.tensors[origin.name].shape != tensor.shape:
-            warnings.append(
-                f"Tensor {tensor.name!r} changes its shape inside a pickled {origin.within}, whose "
-                "other attributes, such as `num_embeddings`, keep their old values. Load its "
-                "state dict into a newly built model."
-            )
-    return warnings
+            resized.setdefault(origin.within, []).append(tensor.name)
+    return [
+        f"The shape of {first_few(names)} changes inside a pickled {kind}, whose other attributes, "
+        "such as a layer's `num_embeddings`, keep their old values. Load its state dict into a "
+        "newly built one."
+        for kind, names in resized.items()
+    ]
+
+
+def _strayed_state(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> list[str]:
+    """`rename` moves tensors alone, and an optimizer whose state has left loads as a fresh one."""
+    strayed = [
+        name
+        for name, arrival in arrivals.items()
+        if arrival.origin and arrival.origin.name in request.source.slots
+        if not name.startswith("".join(arrival.origin.name.partition("state.")[:2]))
+    ]
+    if not strayed:
+        return []
+    return [
+        f"Renaming takes {first_few(strayed)} out of their optimizer, whose `param_groups` stay "
+        "behind, so it will load without them. Keep the names up to `state.`, and change that key "
+        "after `torch.load`."
+    ]
