@@ -75,18 +75,36 @@ def test_a_name_is_not_taken_for_the_end_of_a_longer_one(load):
     np.testing.assert_array_equal(new[names[3]], load.old[names[3]])
 
 
-@pytest.mark.parametrize("outer", ["m.emb", "emb"])
-def test_names_that_fit_a_module_and_its_submodule_are_refused(load, outer):
-    shapes = dict.fromkeys([outer, "m.item.emb", "o.state.emb.exp_avg"], (5, 2))
-    with pytest.raises(warmstart.WarmstartError, match="could belong to any of 'm.item.emb'"):
-        load(shapes, {"name": "m.item.emb", "rows": "items"}, unchanged=[outer])
+@pytest.mark.parametrize(
+    ("named", "other", "stem"),
+    [
+        ("m.emb", "m.item.emb", "emb"),
+        ("emb", "m.emb", "emb"),
+        ("a.module.emb", "m.emb", "module.emb"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_name_that_also_fits_a_table_without_state_is_not_trusted(load, named, other, stem):
+    slot = f"o.state.{stem}.exp_avg"
+    shapes = dict.fromkeys([named, other, slot], (5, 2))
+    rule = {"name": other, "rows": "items"}
+    for key in ("unchanged", "exclude"):
+        with pytest.raises(warmstart.WarmstartError, match=f"but also like '{other}'"):
+            load(shapes, rule, **{key: [named]})
+    new = load(shapes, rule, {"name": slot, "slot_of": other}, unchanged=[named])
+    assert_follows(load.old[slot], new[slot], 0)
+
+    rule = {"name": named, "rows": "items"}
+    (warning,) = load(shapes, rule, unchanged=[other]).report.warnings
+    assert f"but also like '{other}'" in warning
+    assert not load(shapes, rule, exclude=[other]).report.warnings
 
 
-def test_an_optimizer_s_other_names_tell_which_module_it_trains(load):
-    shapes = dict.fromkeys(["m.emb", "m.item.emb", "o.state.emb.exp_avg"], (5, 2))
-    shapes |= dict.fromkeys(["m.item.bias", "o.state.bias.exp_avg"], (2,))
-    new = load(shapes, {"name": "m.item.emb", "rows": "items"}, unchanged=["m.emb"])
-    assert_follows(load.old["o.state.emb.exp_avg"], new["o.state.emb.exp_avg"], 0)
+def test_a_name_that_two_modules_share_is_not_given_to_the_larger(load):
+    shapes = dict.fromkeys(["enc.emb", "dec.emb", "o.state.emb.exp_avg"], (5, 2))
+    shapes |= dict.fromkeys(["dec.bias", "o.state.bias.exp_avg"], (2,))
+    with pytest.raises(warmstart.WarmstartError, match="could belong to any of 'enc.emb'"):
+        load(shapes, {"name": "enc.emb", "rows": "items"}, unchanged=["dec.emb"])
 
 
 def test_shape_links_state_when_every_variable_of_that_shape_has_the_same_map(load):

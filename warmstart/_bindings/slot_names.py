@@ -1,7 +1,7 @@
 """What a name alone tells about optimizer state. It holds in any format, also after a change."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +16,7 @@ _TF_LINK = "/.OPTIMIZER_SLOT/"
 _KERAS = re.compile(r"(?:^|[/:])optimizer/(?:vars|_variables)/\d+(?:/|$)")
 _TORCH = re.compile(r"(?:^|[.:])state\.(.+)\.([^.]+)$")
 _SEPARATOR = re.compile(r"[./:]")
+_WRAPPERS = re.compile(r"\A(?:module\.|_orig_mod\.)+")
 _MAX_PARTS = 16
 
 
@@ -81,45 +82,31 @@ def _tails(name: str) -> Iterator[str]:
     return (name[found.end() :] for found in islice(_SEPARATOR.finditer(name), _MAX_PARTS))
 
 
+def may_also_mean(slot: str, clue: Clue, variable: str) -> bool:
+    """Torch names count from whichever module gave its parameters, and no file says which."""
+    if not (clue.stem and clue.by_shape and _TORCH.search(slot)):
+        return False
+    return _WRAPPERS.sub("", clue.stem) in (variable, *_tails(variable))
+
+
 class VariableFinder:
     """Finds the tensors that a stem may stand for."""
 
-    def __init__(self, variables: Iterable[str], clues: Mapping[str, Clue]) -> None:
+    def __init__(self, variables: Iterable[str]) -> None:
         self._variables = set(variables)
         self._by_tail: dict[str, list[str]] = defaultdict(list)
         for name in sorted(self._variables):
             for tail in _tails(name):
                 self._by_tail[tail].append(name)
-        self._explained: dict[str | None, Counter[str]] = defaultdict(Counter)
-        """For each torch optimizer, how many of its parameters' names each module has."""
-        for optimizer, stem in {(_optimizer_of(n, c), c.stem) for n, c in clues.items()}:
-            if optimizer is not None and stem:
-                self._explained[optimizer].update(self._heads(stem))
 
-    def find(self, slot: str, clue: Clue) -> list[str]:
-        if not (stem := clue.stem):
-            return []
-        heads = self._heads(stem)
-        if heads and (counts := self._explained.get(_optimizer_of(slot, clue))):
-            # The names count from whichever module gave its parameters, and no file says which.
-            most = max(counts[head] for head in heads)
-            return [head + stem for head in heads if counts[head] == most]
+    def find(self, stem: str) -> list[str]:
         if stem in self._variables:
             return [stem]
-        # Beside `model.emb`, `model.user.emb` is another parameter of the same model.
+        # An optimizer knows `emb.weight`, and the checkpoint keeps it as `model.emb.weight`.
+        heads = [name.removesuffix(stem) for name in self._by_tail.get(stem, ())]
+        # Beside that, `model.user.emb.weight` is another parameter of the same model.
         outer = [a for a in heads if not any(a != b and a.startswith(b) for b in heads)]
         if outer:
             return [head + stem for head in outer]
         # The slot may carry a scope of its own, such as `train/` or `module.`.
         return [tail for tail in _tails(stem) if tail in self._variables][:1]
-
-    def _heads(self, stem: str) -> list[str]:
-        """An optimizer knows `emb.weight`, and the checkpoint keeps it as `model.emb.weight`."""
-        longer = [name.removesuffix(stem) for name in self._by_tail.get(stem, ())]
-        return ["", *longer] if stem in self._variables else longer
-
-
-def _optimizer_of(slot: str, clue: Clue) -> str | None:
-    """What the state of a torch optimizer begins with."""
-    found = _TORCH.search(slot) if clue.by_shape else None
-    return slot[: found.start(1)] if found else None

@@ -4,10 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from warmstart._bindings.slot_axes import slot_vocabularies
 from warmstart._bindings.slot_fills import never_updated
-from warmstart._bindings.slot_names import Clue, VariableFinder, find_clues
+from warmstart._bindings.slot_names import Clue, VariableFinder, find_clues, may_also_mean
 from warmstart._boxes import Shape
 from warmstart._checkpoints.model import Slot
 from warmstart._errors import AmbiguousTensorError, ShapeError, UnknownTensorError
@@ -62,6 +63,7 @@ def follow_variables(
             linker.follow(name, owners, rule)
         else:
             linker.check_unlinked(name)
+    linker.check_namesakes(kept)
     linker.warn_of_row_wise_state()
     return links
 
@@ -78,7 +80,8 @@ class _Linker:
         variables = [name for name in tensors if name not in clues]
         self._left_by_shape: list[str] = []
         self._have_state: set[str] = set()
-        self._finder = VariableFinder(variables, clues)
+        self._inferred: dict[str, Sequence[str]] = {}
+        self._finder = VariableFinder(variables)
         self._by_shape: dict[Shape, list[str]] = defaultdict(list)
         self._count_by_shape: Counter[Shape] = Counter()
         num_unbound: Counter[Shape] = Counter()
@@ -107,7 +110,7 @@ class _Linker:
     def owners_of(self, name: str) -> list[str]:
         """The variables that the slot may belong to."""
         clue, shape = self._clues[name], self._tensors[name].shape
-        named = self._finder.find(name, clue)
+        named = self._finder.find(clue.stem) if clue.stem else []
         if fitting := [owner for owner in named if self._fits(name, owner)]:
             return fitting
         owners = self._by_shape.get(shape, []) if clue.by_shape and shape else []
@@ -132,6 +135,8 @@ class _Linker:
             )
         if maps[0] is None:
             raise self._misfit(name, owners[0], stated=rule is not None)
+        if rule is None:
+            self._inferred[name] = owners
         if not maps[0]:
             self.links.settled.add(name)
             if rule is None and self._clues[name].stem is None:
@@ -181,6 +186,31 @@ class _Linker:
                     "optimizer, or list it in `unchanged` if it belongs to other weights."
                 )
         self.links.settled.add(name)
+
+    def check_namesakes(self, kept: Set[str]) -> None:
+        """State that its name has linked may be that of a like table which was given none."""
+        linked = [*self.links.variable_of.values(), *chain(*self._inferred.values())]
+        with_state = {self._tensors[name].alias_of or name for name in linked}
+        doubts: dict[str, tuple[str, str]] = {}
+        for name, (owner, *_) in self._inferred.items():
+            for rival in self._by_shape.get(self._tensors[owner].shape, ()):
+                if (
+                    rival in kept
+                    and (self._tensors[rival].alias_of or rival) not in with_state
+                    and self._map_from(name, rival) != self._map_from(name, owner)
+                    and may_also_mean(name, self._clues[name], rival)
+                ):
+                    doubts.setdefault(rival, (name, owner))
+        for rival, (name, owner) in doubts.items():
+            doubt = (
+                f"The optimizer state {name!r} is named like {owner!r}, but also like {rival!r}, "
+                "which has no state and is not remapped alike."
+            )
+            mend = f"Say whose it is under `tensors`, as in {_example(name, 'VARIABLE')}."
+            # The other way round is usual: a frozen copy of the table that is remapped.
+            if owner not in self._bindings:
+                raise AmbiguousTensorError(f"{doubt} {mend}")
+            self.links.warnings.append(f"{doubt} It was moved with the first. {mend}")
 
     def warn_of_row_wise_state(self) -> None:
         """A vector that stays with a variable of its shape may be all the state of a table."""
