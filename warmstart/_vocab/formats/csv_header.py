@@ -93,15 +93,16 @@ def _numbered_header(
     """Digits in quotes are a name where pandas has numbered the columns, else a position."""
     column, separator = listing.source.column, _likeliest_separator(lines, separators)
     fields = lines[0].fields(separator)
-    if not (_are_numbered(fields) and column in fields):
+    is_indexed = all(_NUMBER.fullmatch(line.fields(separator)[0]) for line in lines[1:])
+    if listing.source.skip or column not in fields or not _are_numbered(fields):
         return None
-    below = [field for line in lines[1:2] for field in line.fields(separator)]
-    if fields[0] and all(map(_NUMBER.fullmatch, below)):
+    if fields[0]:
         listing.warnings.append(
             f"{listing.label} starts with {shown(fields)}, which was taken as a header, since "
-            f"`column` is in quotes. If that line is data, set `column: {column}`."
+            f"`column` is in quotes. Set `column: {column}`, with `skip: 1` unless that line "
+            "is data."
         )
-    return lines[0], separator
+    return (lines[0], separator) if fields[0] or is_indexed else None
 
 
 def _are_numbered(fields: list[str]) -> bool:

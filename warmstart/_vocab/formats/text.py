@@ -26,7 +26,7 @@ _LISTED = {
     "is in quotes, as in JSON Lines": rb'\s*".+",?',
     "starts with a dash and a space, as in YAML": rb"\s*- .+",
 }
-_RESERVED_WORD = re.compile(r"pad|padding|unk|unknown|oov|mask|null|none|nan|other|default")
+_RESERVED_WORD = re.compile(r".*(pad|unk|oov|mask|null|none|missing|blank|other|default).*|n/?an?")
 _OTHER_FILES = {
     rb"PAR1\x15": "a parquet file. Set `format: parquet`",
     rb"\x93NUMPY": "an npy file. Set `format: npy`",

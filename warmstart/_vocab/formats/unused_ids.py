@@ -33,10 +33,11 @@ class UnusedIds:
 
     def note_doubt(self, listing: Listing) -> None:
         if self._as_saved:
-            doubtful = not self._ascend or self._highest >= self._count
-        else:  # A database's keys are sparse, or in order.
-            doubtful = not self._ascend and self._highest < 2 * self._count
-        if self._are_ids and doubtful:
+            doubtful = not (self._are_ids and self._ascend and self._highest < self._count)
+        else:  # A database's keys are sparse or in order, and a category's repeat.
+            is_dense = self._count - 1 <= self._highest < 2 * self._count
+            doubtful = self._are_ids and is_dense and not self._ascend
+        if doubtful:
             listing.warnings.append(
                 f"{listing.label} has a column {self.name!r}, but its tokens were given rows by "
                 f"their position. If that column holds the rows, set `id_column: {self.name}`."
