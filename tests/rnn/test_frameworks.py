@@ -124,6 +124,18 @@ def test_a_keras_layer_that_goes_backwards_draws_a_warning(tmp_path):
     assert ["go_backwards" in warning for warning in new.report.warnings] == [True]
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_an_activation_may_be_a_function_or_a_layer(tmp_path):
+    import keras
+
+    _, new = from_keras_archive(tmp_path, lambda layers: layers.LSTM(4, activation=keras.ops.tanh))
+    assert not new.report.warnings
+    _, new = from_keras_archive(
+        tmp_path, lambda layers: layers.SimpleRNN(4, activation=layers.ReLU()), rnn_mode="rnn_relu"
+    )
+    assert ["taken to be relu" in warning for warning in new.report.warnings] == [True]
+
+
 def test_cells_stacked_in_one_keras_layer_are_its_layers(tmp_path):
     import torch
 

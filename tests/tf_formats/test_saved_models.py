@@ -174,10 +174,11 @@ def test_a_table_that_is_used_indirectly_or_not_at_all_is_not_declared_unchanged
             tf.one_hot(colours, 4)[..., None] * model.weighted,
             tf.square(vectors[:, None] - model.distance),
             model.sliced[colours[0]],
+            tf.math.l2_normalize(model.whole, 1),
             vectors + 2 * model.position[: tf.shape(words)[0]],
         ]
 
-    names = ["normalised", "delta", "cosine", "weighted", "distance", "sliced", "unused"]
+    names = ["normalised", "delta", "cosine", "weighted", "distance", "sliced", "whole", "unused"]
     shapes = dict.fromkeys(["plain", "position", *names], (4, 3))
     found = trace(export(tf, tmp_path, body, **shapes))
     assert summary(found) == {"plain": ("colours.txt", 0, 0)}

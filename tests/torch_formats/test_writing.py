@@ -254,8 +254,8 @@ def test_a_saved_copy_of_the_old_vocabulary_draws_a_warning(tmp_path):
 
 def test_renaming_state_out_of_its_optimizer_draws_a_warning(tmp_path):
     optimizer = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"params": [0]}]}
-    torch.save({"w": torch.ones(2), "opt": optimizer}, tmp_path / "old.pt")
+    torch.save({"w": torch.ones(2), "a_state": {"opt": optimizer}}, tmp_path / "old.pt")
     paths = tmp_path / "old.pt", tmp_path / "new.pt"
-    (warning,) = remap(*paths, rename=[{"pattern": r"opt\.(.*)", "to": r"o.\1"}]).warnings
-    assert "'o.state.0.exp_avg' out of their optimizer" in warning
+    (warning,) = remap(*paths, rename=[{"pattern": r"(.*)opt(.*)", "to": r"\1o\2"}]).warnings
+    assert "'a_state.o.state.0.exp_avg' out of their optimizer" in warning
     assert not remap(*paths, overwrite=True, rename=[{"pattern": "w", "to": "v"}]).warnings

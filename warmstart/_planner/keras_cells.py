@@ -33,14 +33,20 @@ def check_keras_cells(
     found = recurrent_settings(archive, checkpoint.extras.tree, own_names)
     for name, settings in found.items():
         for key, expected in assumed.items():
-            if settings.get(key, expected) != expected:
+            values = settings.get(key, [expected])
+            if expected not in values and all(isinstance(value, str) for value in values):
                 raise UnsupportedError(
-                    f"The Keras layer of {name!r} has the {key} {settings[key]!r:.60}, but "
+                    f"The Keras layer of {name!r} has the {key} {values[0]!r:.60}, but "
                     f"`rnn_mode: {rule.rnn_mode}` computes {expected}. Correct `rnn_mode`, or "
                     "leave this network out of `rnn`."
                 )
-    if rule.direction == "unidirectional" and any(s.get("go_backwards") for s in found.values()):
-        yield (
-            f"A Keras layer under {rule.name!r} has go_backwards=True, which its weights do not "
-            "record. The converted layer computes the same only on reversed input."
-        )
+            if any(value != expected for value in values):
+                yield (
+                    f"The {key} of a Keras layer under {rule.name!r} is not clear from its config. "
+                    f"It was taken to be {expected}; check that it is."
+                )
+        if rule.direction == "unidirectional" and any(settings.get("go_backwards", ())):
+            yield (
+                f"A Keras layer under {rule.name!r} has go_backwards=True, which its weights do "
+                "not record. The converted layer computes the same only on reversed input."
+            )

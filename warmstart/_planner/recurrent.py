@@ -41,7 +41,7 @@ def convert_recurrent(
         if sources.checkpoints[sources.homes[consumed[0]][0]].format == "keras":
             from warmstart._planner.keras_cells import check_keras_cells  # It needs h5py.
 
-            result.warnings += check_keras_cells(context, sources, rule, consumed)
+            result.warnings += dict.fromkeys(check_keras_cells(context, sources, rule, consumed))
         _drop_slots(result, rule, consumed, variable_of, sources)
     return result
 

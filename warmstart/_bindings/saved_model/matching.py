@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from warmstart._bindings.saved_model.operations import Fact, Indexing, Loading, Opaque, Reading
+from warmstart._bindings.saved_model.operations import Adding, Fact, Indexing, Loading, Opaque
 from warmstart._bindings.saved_model.origins import (
     Buckets,
     Constant,
@@ -48,8 +48,8 @@ def match_variables(
         if isinstance(fact, Loading):
             loadings[fact.table].add(fact)
     doubtful = {fact.variable for fact in facts if isinstance(fact, Opaque)}
-    # What no saved function uses may be an output layer that only training needs.
-    doubtful |= shapes.keys() - {f.variable for f in facts if isinstance(f, Reading | Indexing)}
+    # What is used otherwise, or not at all, may be an output layer that only training needs.
+    doubtful |= shapes.keys() - {f.variable for f in facts if isinstance(f, Adding | Indexing)}
     readings: dict[int, dict[int, set[Rows | None]]] = defaultdict(lambda: defaultdict(set))
     for fact in facts:
         if not isinstance(fact, Indexing) or is_position(fact.indices):

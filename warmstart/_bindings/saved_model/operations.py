@@ -97,8 +97,8 @@ class Opaque:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A variable's whole value is read."""
+class Adding:
+    """A variable is added to what comes from the model's inputs, as positions are."""
 
     variable: int
 
@@ -114,7 +114,7 @@ class Loading:
     limit: int | None = None
 
 
-Fact = Indexing | Opaque | Reading | Loading
+Fact = Indexing | Opaque | Adding | Loading
 
 
 def result_of(operation: Operation, inputs: Sequence[Value]) -> Value:
@@ -177,8 +177,6 @@ def _arithmetic(kind: str, inputs: Sequence[Value]) -> Value:
 
 def facts_of(operation: Operation, inputs: Sequence[Value]) -> Iterator[Fact]:
     kind = operation.kind
-    if kind == "ReadVariableOp":
-        yield from (Reading(variable) for value in inputs for variable in _variables(value))
     if kind in _PRODUCTS:
         yield from (Opaque(variable) for value in inputs for variable in _variables(value))
         yield from map(Opaque, _computed_from(inputs))
@@ -196,9 +194,9 @@ def facts_of(operation: Operation, inputs: Sequence[Value]) -> Iterator[Fact]:
     elif kind.startswith(("InitializeTable", "LookupTableImport", "LookupTableInsert")):
         tables = (origin.node for origin in inputs[0] if isinstance(origin, Handle))
         yield from (_loading(operation, table, only(inputs[1])) for table in tables)
-    elif kind not in _SUMS and not all(map(is_fixed, inputs)):
+    elif not all(map(is_fixed, inputs)):
         # Times a one-hot vector it is a lookup, and times or less a hidden state an output layer.
-        yield from map(Opaque, _computed_from(inputs))
+        yield from map(Adding if kind in _SUMS else Opaque, _computed_from(inputs))
 
 
 def _computed_from(inputs: Sequence[Value]) -> set[int]:

@@ -16,20 +16,27 @@ _KEYS = ("activation", "recurrent_activation", "go_backwards")
 
 def recurrent_settings(
     archive: Archive, tree: Tree, names: Iterable[str]
-) -> dict[str, dict[str, Any]]:
-    """For each tensor, the settings of the layer and the cell that hold it, where they are sure."""
+) -> dict[str, dict[str, list[Any]]]:
+    """For each tensor, the settings of its layer and cell: several, if layers share a name."""
     configs = _configs_by_name(archive)
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, list[Any]]] = {}
     for name in names:
         settings = found[name] = {}
         steps = name.split("/")
         for group in ("/".join([*steps[:depth], "vars"]) for depth in range(len(steps))):
             namesakes = configs.get(own_name(tree, group), []) if group in tree.groups else []
             for key in _KEYS:
-                values = [config[key] for config in namesakes if key in config]
-                if values and values.count(values[0]) == len(values):
-                    settings.setdefault(key, values[0])
+                if values := [_named(config[key]) for config in namesakes if key in config]:
+                    settings.setdefault(key, values)
     return found
+
+
+def _named(value: Any) -> Any:
+    """An activation that was given as a function is saved as an object with its name."""
+    match value:
+        case {"class_name": "function", "module": str(module), "config": str(name)}:
+            return name if module.startswith(("keras", "tensorflow", "jax", "torch")) else value
+    return value
 
 
 def _configs_by_name(archive: Archive) -> dict[str, list[dict[str, Any]]]:

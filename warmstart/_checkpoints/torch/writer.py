@@ -86,13 +86,18 @@ def _stale_objects(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> l
     ]
 
 
+def _up_to_state(keys: Sequence[str]) -> str:
+    depth = max((at + 1 for at, key in enumerate(keys[:-2]) if key == "state"), default=0)
+    return "".join(f"{key}." for key in keys[:depth])
+
+
 def _strayed_state(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> list[str]:
     """`rename` moves tensors alone, and an optimizer whose state has left loads as a fresh one."""
     strayed = [
         name
         for name, arrival in arrivals.items()
         if arrival.origin and arrival.origin.name in request.source.slots
-        if not name.startswith("".join(arrival.origin.name.partition("state.")[:2]))
+        if not name.startswith(_up_to_state(arrival.origin.keys))
     ]
     if not strayed:
         return []
