@@ -78,7 +78,6 @@ class _Linker:
         self.links = SlotLinks()
         self._tensors, self._clues, self._bindings = tensors, clues, bindings
         variables = [name for name in tensors if name not in clues]
-        self._left_by_shape: list[str] = []
         self._have_state: set[str] = set()
         self._inferred: dict[str, Sequence[str]] = {}
         self._finder = VariableFinder(variables)
@@ -139,8 +138,6 @@ class _Linker:
             self._inferred[name] = owners
         if not maps[0]:
             self.links.settled.add(name)
-            if rule is None and self._clues[name].stem is None:
-                self._left_by_shape.append(name)
             return
         self._have_state.update(self._tensors[owner].alias_of or owner for owner in owners)
         stated = (rule.init or rule.slot_init) if rule else None
@@ -214,6 +211,11 @@ class _Linker:
 
     def warn_of_row_wise_state(self) -> None:
         """A vector that stays with a variable of its shape may be all the state of a table."""
+        left_by_shape = [
+            name
+            for name in self._inferred
+            if name in self.links.settled and self._clues[name].stem is None
+        ]
         for table, binding in self._bindings.items():
             tensor = self._tensors[table]
             is_table = len(tensor.shape) > 1 and 0 in binding.vocabularies
@@ -221,7 +223,7 @@ class _Linker:
             if not is_table or has_state or table in self._clues:
                 continue
             rows = tensor.shape[:1]
-            if names := [name for name in self._left_by_shape if self._tensors[name].shape == rows]:
+            if names := [name for name in left_by_shape if self._tensors[name].shape == rows]:
                 self.links.warnings.append(
                     f"The optimizer state {first_few(names)} is copied unchanged, since another "
                     f"variable has its shape. But {table!r} has no state, and as many rows. If it "

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from warmstart._checkpoints.keras.archive import CONFIG, Archive
+from warmstart._checkpoints.keras.archive import CONFIG, CONFIG_GROWTH, Archive
 from warmstart._checkpoints.keras.reader import Weights
 from warmstart._checkpoints.keras.recurrent_settings import recurrent_settings
 from warmstart._errors import UnsupportedError
 from warmstart._job import RnnRule
 from warmstart._planner.context import JobContext
 from warmstart._planner.sources import Sources
-
-_JSON_GROWTH = 16
 
 
 def check_keras_cells(
@@ -24,7 +22,7 @@ def check_keras_cells(
     archive = Archive(context.storage, checkpoint.url)
     if (size := archive.size_of(CONFIG)) is None:
         return
-    context.budget.require(_JSON_GROWTH * size, f"to parse {checkpoint.url}")
+    context.budget.require(CONFIG_GROWTH * size, f"to parse {checkpoint.url}")
     own_names = [own for home, own in map(sources.homes.__getitem__, names) if home == index]
     assumed = {
         "activation": "relu" if rule.rnn_mode == "rnn_relu" else "tanh",

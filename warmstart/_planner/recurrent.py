@@ -39,9 +39,9 @@ def convert_recurrent(
     for rule in context.job.rnn:
         consumed = _convert(result, rule)
         if sources.checkpoints[sources.homes[consumed[0]][0]].format == "keras":
-            from warmstart._planner.keras_cells import check_keras_cells  # It needs h5py.
+            from warmstart._planner.keras_cells import check_keras_cells
 
-            result.warnings += dict.fromkeys(check_keras_cells(context, sources, rule, consumed))
+            result.warnings += check_keras_cells(context, sources, rule, consumed)
         _drop_slots(result, rule, consumed, variable_of, sources)
     return result
 

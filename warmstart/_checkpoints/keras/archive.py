@@ -16,6 +16,8 @@ from warmstart._storage.reading import open_reader, read_bytes, stat
 from warmstart._urls import child
 
 WEIGHTS, CONFIG, ASSETS = "model.weights.h5", "config.json", "assets/"
+CONFIG_GROWTH = 16
+"""The memory that parsing takes, for each byte of the config."""
 ZIP_MAGIC = LOCAL_MAGIC
 _MAX_PART_BYTES = 1 * GIB
 

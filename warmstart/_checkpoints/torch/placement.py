@@ -34,7 +34,7 @@ def place_in_tree(tree: Tree, arrivals: Mapping[str, Arrival]) -> object | None:
     if root is LEFT_OUT:
         return None
     # Of two dicts with one name, the inner is a module's table of parameters or children.
-    dicts = {_prefix(branch.keys): branch.copy for branch in branches}
+    dicts = {prefix_of(branch.keys): branch.copy for branch in branches}
     taken: dict[int, set[str]] = {}
     for name, arrival in waiting.items():
         cuts = [at + 1 for at, letter in enumerate(name) if letter == "."]
@@ -58,13 +58,13 @@ def place_in_tree(tree: Tree, arrivals: Mapping[str, Arrival]) -> object | None:
     return root
 
 
-def _prefix(keys: Sequence[str]) -> str:
+def prefix_of(keys: Sequence[str]) -> str:
     return "".join(f"{key}." for key in keys)
 
 
 def _was_below(keys: Sequence[str], prefix: str, dicts: Mapping[str, Node]) -> bool:
     """Whether the tensor at `keys` stood in a dict below the one that `prefix` names."""
-    own = _prefix(keys[:-1])
+    own = prefix_of(keys[:-1])
     return own != prefix and own.startswith(prefix) and own in dicts
 
 

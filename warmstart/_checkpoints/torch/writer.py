@@ -7,7 +7,12 @@ from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.pickles.nodes import Node
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import check_dtypes
-from warmstart._checkpoints.torch.placement import Arrival, flat_state_dict, place_in_tree
+from warmstart._checkpoints.torch.placement import (
+    Arrival,
+    flat_state_dict,
+    place_in_tree,
+    prefix_of,
+)
 from warmstart._checkpoints.torch.reader import Extras, Leaf
 from warmstart._checkpoints.torch.sharing import carried_storages, parted_views
 from warmstart._checkpoints.torch.tensors import RefusedTensor
@@ -88,7 +93,7 @@ def _stale_objects(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> l
 
 def _up_to_state(keys: Sequence[str]) -> str:
     depth = max((at + 1 for at, key in enumerate(keys[:-2]) if key == "state"), default=0)
-    return "".join(f"{key}." for key in keys[:depth])
+    return prefix_of(keys[:depth])
 
 
 def _strayed_state(request: OutputRequest, arrivals: Mapping[str, Arrival]) -> list[str]:

@@ -93,7 +93,6 @@ def _numbered_header(
     """Digits in quotes are a name where pandas has numbered the columns, else a position."""
     column, separator = listing.source.column, _likeliest_separator(lines, separators)
     fields = lines[0].fields(separator)
-    is_indexed = all(_NUMBER.fullmatch(line.fields(separator)[0]) for line in lines[1:])
     if listing.source.skip or column not in fields or not _are_numbered(fields):
         return None
     if fields[0]:
@@ -102,7 +101,9 @@ def _numbered_header(
             f"`column` is in quotes. Set `column: {column}`, with `skip: 1` unless that line "
             "is data."
         )
-    return (lines[0], separator) if fields[0] or is_indexed else None
+        return lines[0], separator
+    is_indexed = all(_NUMBER.fullmatch(line.fields(separator)[0]) for line in lines[1:])
+    return (lines[0], separator) if is_indexed else None
 
 
 def _are_numbered(fields: list[str]) -> bool:

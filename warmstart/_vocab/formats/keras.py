@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from warmstart._checkpoints.keras.archive import ASSETS, CONFIG, ZIP_MAGIC, Archive
+from warmstart._checkpoints.keras.archive import ASSETS, CONFIG, CONFIG_GROWTH, ZIP_MAGIC, Archive
 from warmstart._checkpoints.keras.hdf5 import scan
 from warmstart._checkpoints.keras.reader import own_name
 from warmstart._job import token_bytes
@@ -24,7 +24,7 @@ from warmstart._vocab.formats.model import Listing
 
 _ASSET = re.compile(rf"{ASSETS}(?:(.+)/)?vocabulary\.txt")
 _DEFAULT_OOV = (b"[UNK]", b"-1")
-_JSON_GROWTH, _TEXT_GROWTH = 16, 3
+_TEXT_GROWTH = 3
 
 
 @dataclass
@@ -61,7 +61,7 @@ def _part(listing: Listing, archive: Archive, name: str, growth: int) -> bytes:
 
 
 def _lookup_layers(listing: Listing, archive: Archive) -> list[_Layer]:
-    model = json.loads(_part(listing, archive, CONFIG, _JSON_GROWTH), parse_int=_integer)
+    model = json.loads(_part(listing, archive, CONFIG, CONFIG_GROWTH), parse_int=_integer)
     layers = list(_configured(model, (), "", is_root=True))
     paths = {found[1] or "" for name in archive.names() if (found := _ASSET.fullmatch(name))}
     # TextVectorization saves its tokens twice.
