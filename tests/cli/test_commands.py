@@ -169,8 +169,10 @@ def test_a_job_can_come_from_a_pipe(folder):
         (("remap", "in.npy", "o", *VOCABULARIES, "--init", "zero"), "zeros"),
         (("remap", "in.npy", "o", *VOCABULARIES, "--init", "{kind: "), "not valid YAML"),
         (("run", "a.yaml", "--server", "http://127.0.0.1:1", "--threads", "2"), "--threads"),
-        (("transplant", "m", "o"), "exactly one"),
-        (("transplant", "m", "o", "--tokenizer", "t", "--add-tokens", "f"), "exactly one"),
+        (("transplant", "m", "o"), "Give --tokenizer"),
+        (("transplant", "m", "o", "--tokenizer", "t", "--add-tokens", "f"), "second job"),
+        (("transplant", "m", "o", "--extend-from", "f"), "needs --num-tokens"),
+        (("transplant", "m", "o", "--add-tokens", "f", "--num-tokens", "5"), "goes with"),
     ],
 )
 def test_wrong_usage_exits_with_2(folder, arguments, message):

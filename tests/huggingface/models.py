@@ -1,5 +1,6 @@
 """Model folders to transplant: tiny ones with real tokenizers, and some written by hand."""
 
+import argparse
 import json
 import shutil
 from pathlib import Path
@@ -20,6 +21,7 @@ ROBERTA = "FacebookAI/roberta-base"
 XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
 T5 = "google-t5/t5-small"
 BART = "facebook/bart-large-cnn"
+LLAMA = "a tiny Llama"
 
 TEXT = (
     "The keeper of the lighthouse counted 1,204 ships that winter, and wrote each one down. "
@@ -50,6 +52,8 @@ def save_tiny_model(name, folder, **saving):
     import torch
     import transformers
 
+    if name == LLAMA:
+        return save_tiny_llama(folder)
     source = real_model(name)
     config = transformers.AutoConfig.from_pretrained(source, **_SMALL.get(name, _ENCODER))
     torch.manual_seed(0)
@@ -143,4 +147,31 @@ def write_toy(folder, tensors=None, **config):
     kept = {name: array for name, array in tensors.items() if array is not None}
     save_file(kept, folder / "model.safetensors", {"format": "pt"})
     write_json(folder / "config.json", {"vocab_size": TOY_ROWS, "eos_token_id": 0} | config)
+    return folder
+
+
+def save_tiny_llama(folder):
+    """With SentencePiece's BPE, trained on English with Llama's options."""
+    import sentencepiece
+    import torch
+    import transformers
+
+    prose = "\n".join([TEXT, argparse.__doc__, json.__doc__, shutil.make_archive.__doc__])
+    with (folder / "tokenizer.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(prose.splitlines()),
+            model_writer=file,
+            model_type="bpe",
+            vocab_size=700,
+            byte_fallback=True,
+            split_digits=True,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            minloglevel=2,
+        )
+    tokenizer = transformers.LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), **_ENCODER)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
     return folder

@@ -28,7 +28,7 @@ from tests.huggingface.models import (
 )
 from tests.support.fuzz import ROUNDS, fuzz_file
 from warmstart._core.memory import Budget
-from warmstart._huggingface.fills.pieces import Cutter
+from warmstart._huggingface.fills.pieces import cut
 from warmstart._huggingface.folder import Folder
 from warmstart._huggingface.tokenizer.alignment import align
 from warmstart._huggingface.tokenizer.files import read_tokenizer
@@ -60,12 +60,13 @@ def with_fallback(tmp_path):
 @pytest.mark.parametrize(("name", "start"), [(GPT2, "Ġ"), (SMOL, "Ġ"), (T5, "▁"), (BERT, "")])
 def test_pieces_are_those_of_the_tokenizers_own_model(name, start):
     oracle = tokenizers.Tokenizer.from_file(str(real_model(name) / "tokenizer.json")).model
-    cutter, rng = Cutter(read(real_model(name))), random.Random(0)
+    rng = random.Random(0)
     words = [word for word in TEXT.lower().split() if word.isalpha()]
+    words = ["".join(rng.sample(words, 3))[rng.randrange(3) :] for _ in range(300)]
 
-    for _ in range(300):
-        word = "".join(rng.sample(words, 3))[rng.randrange(3) :]
-        assert cutter.pieces(f" {word}".encode()) == [t.id for t in oracle.tokenize(start + word)]
+    pieces = cut(read(real_model(name)), [f" {word}".encode() for word in words])
+
+    assert list(pieces) == [[t.id for t in oracle.tokenize(start + word)] for word in words]
 
 
 @pytest.mark.heavy
@@ -81,7 +82,11 @@ def test_tokens_match_by_bytes_whatever_their_spelling(with_fallback):
     assert sources(llama, gpt2, "A", "B", "<|endoftext|>") == ["A", "<0x42>", "</s>"]
     assert sources(gpt2, bert, "the", "##ing", "[SEP]") == ["Ġthe", "ing", "<|endoftext|>"]
     assert (align(llama, llama).old_ids == np.arange(len(llama))).all()
-    assert Cutter(llama).pieces("hé".encode()) == [*map(llama.id_of, ["h", "<0xC3>", "<0xA9>"])]
+    whole, stray = cut(llama, ["hé".encode(), b"h\xc3"])
+    assert whole == [*stray, llama.id_of("<0xA9>")] and stray == [
+        *map(llama.id_of, ["h", "<0xC3>"])
+    ]
+    assert list(cut(bert, [b"ingly"])) == [[bert.id_of("##ingly")]]
 
 
 @pytest.mark.heavy
@@ -89,8 +94,7 @@ def test_added_tokens_are_literal_text_and_some_bytes_have_no_piece():
     smol, pythia = read(real_model(SMOL)), read(real_model(PYTHIA))
 
     assert smol.tokens[align(smol, pythia).old_ids[pythia.id_of("    ")]] == "ĠĠĠĠ"
-    cutter = Cutter(smol)
-    assert sum(not cutter.pieces(bytes([byte])) for byte in range(256)) == 21
+    assert list(cut(smol, [bytes([byte]) for byte in range(256)])).count([]) == 21
 
 
 def test_trimming_keeps_every_merge_that_a_text_may_take(with_fallback, out):
@@ -125,6 +129,14 @@ def test_a_list_of_tokens_may_be_saved_on_windows(toy, tmp_path, out, content):
         ({"add": [b"\xff"]}, "not UTF-8"),
         ({"retain": ["x", "y", "a"]}, "2 of the 3 tokens to retain"),
         ({"retain": ["a"], "donor": "/nowhere"}, "Remove `donor`"),
+        ({"add": [{"token": "x", "like": "abc"}]}, "not one token"),
+        ({"add": [{"token": "x", "rol": "eos"}]}, r"tokenizer.add\[0\]: unknown key 'rol'"),
+        ({"add": [{"token": t, "role": "pad"} for t in "xy"]}, "Both 'x' and 'y'"),
+        ({"add": [{"token": "", "special": True}]}, "empty string"),
+        ({"retain": {"num_tokens": 5}}, "tokenizer.retain.corpus: this key is required"),
+        ({"extend": {"corpus": "text"}}, "needs `num_tokens`"),
+        ({"chat_template": "{% for m in messages %}"}, "error on line 1"),
+        ({"chat_template": "absent.jinja"}, "does not exist"),
     ],
 )
 def test_a_list_that_cannot_be_meant_is_refused(toy, out, change, mention):

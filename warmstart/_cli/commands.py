@@ -150,6 +150,18 @@ def verify(session: Session, output: str) -> None:
 @click.option("--tokenizer", metavar="T", help="The new tokenizer: a folder, a file or a name.")
 @options.vocabulary("--add-tokens", "Keep the tokenizer, and add these tokens.")
 @options.vocabulary("--retain-tokens", "Trim the tokenizer to these tokens and what they need.")
+@options.corpus("--extend-from", "Learn more tokens from a file, a folder or a glob. Repeatable.")
+@options.corpus("--retain-from", "Trim the tokenizer to what this text needs. Repeatable.")
+@click.option(
+    "--num-tokens",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many tokens --extend-from learns, or else how many --retain-from keeps.",
+)
+@click.option("--add-special", multiple=True, metavar="TOKEN", help="A special token. Repeatable.")
+@click.option("--eos", metavar="TOKEN", help="End texts with this token, new or old.")
+@click.option("--pad", metavar="TOKEN", help="Pad with this token, new or old.")
+@click.option("--chat-template", metavar="FILE", help="The chat template, in Jinja.")
 @options.vocabulary("--labels", "A classifier's new classes, in the order of their ids.")
 @click.option("--donor", metavar="MODEL", help="A model already trained with the new tokenizer.")
 @options.init("How new rows start: fitted, pieces, mean, ...  [default: the best for the case]")
@@ -171,11 +183,6 @@ def transplant(session: Session, /, **flags: Any) -> None:
     \b
       --labels '{new: labels.txt, aliases: {POSITIVE: good}}'
     """
-    count = sum(flags[name] is not None for name in ("tokenizer", "add_tokens", "retain_tokens"))
-    if count > 1 or not (count or flags["labels"]):
-        click.get_current_context().fail(
-            "Give exactly one of --tokenizer, --add-tokens and --retain-tokens, or --labels."
-        )
     from warmstart._cli import flag_jobs
 
     flag_jobs.transplant(session, **flags)

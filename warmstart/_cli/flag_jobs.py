@@ -7,6 +7,7 @@ import click
 
 from warmstart._cli.running import run_here
 from warmstart._cli.session import Session
+from warmstart._cli.tokenizer_flags import tokenizer_keys
 from warmstart._core.errors import (
     AmbiguousTensorError,
     JobError,
@@ -94,11 +95,6 @@ def transplant(
     session: Session,
     *,
     model: str,
-    tokenizer: str | None,
-    add_tokens: object,
-    retain_tokens: object,
-    donor: str | None,
-    init: object,
     tensors: Sequence[str],
     threads: int | None,
     scratch: str | None,
@@ -107,14 +103,17 @@ def transplant(
     session.hints = {AmbiguousTensorError.code: _TENSOR_FLAGS}
     if keys["labels"]:
         session.hints |= dict.fromkeys((OverlapError.code, VocabularyError.code), _LABEL_KEYS)
-    change = {"new": tokenizer, "add": add_tokens, "retain": retain_tokens}
-    change |= {"donor": donor, "init": init}
-    has_change = any(value is not None for value in change.values())
-    rows = TOKENIZER_VOCABULARY if has_change else LABELS_VOCABULARY
+    change = tokenizer_keys(keys)
+    if not (change or keys["labels"]):
+        click.get_current_context().fail(
+            "Give --tokenizer, --labels, or a change to the model's own tokens, such as "
+            "--extend-from, --retain-from or --add-tokens."
+        )
+    rows = TOKENIZER_VOCABULARY if change else LABELS_VOCABULARY
     rules = [{"name": name, "rows": rows} for name in dict.fromkeys(tensors)]
     job = _job(
         source=model,
-        tokenizer=change if has_change else None,
+        tokenizer=change or None,
         tensors=rules or None,
         **keys,
     )

@@ -31,6 +31,10 @@ def vocabulary(flag: str, help: str, *, required: bool = False) -> Option:
     return click.option(flag, type=WordOrMapping(), metavar="FILE", required=required, help=help)
 
 
+def corpus(flag: str, help: str) -> Option:
+    return click.option(flag, type=WordOrMapping(), multiple=True, metavar="PATH", help=help)
+
+
 def init(help: str) -> Option:
     return click.option("--init", type=WordOrMapping(), metavar="KIND", help=help)
 

@@ -20,6 +20,8 @@ from warmstart._core.sizes import format_size
 
 _LABELS = {
     "align": "Aligning",
+    "read": "Reading",
+    "learn": "Learning",
     "fit": "Fitting",
     "move": "Moving",
     "publish": "Publishing",

@@ -42,6 +42,11 @@ def _vocabulary(name: str, report: VocabularyReport) -> Iterator[Line]:
         ],
         right=[1],
     )
+    if report.coverage is not None:
+        # Rounded down, since 100% says that nothing is split differently.
+        yield [f"  The kept tokens cover {int(report.coverage * 1e4) / 1e4:.2%} of the corpus."]
+    if report.tokens_saved is not None:
+        yield [f"  With the learned tokens, the corpus takes {report.tokens_saved:.1%} fewer."]
 
 
 def _sample(tokens: Sequence[str], count: int) -> str:

@@ -217,6 +217,10 @@ class ModelError(WarmstartError, code="invalid_model"):
     """A model folder, tokenizer or graph is incomplete or damaged."""
 
 
+class CorpusError(WarmstartError, code="invalid_corpus"):
+    """A corpus is empty, or is not text."""
+
+
 class VerificationError(WarmstartError, code="verification_failed"):
     """An output differs from what its manifest or its source says it holds."""
 

@@ -8,6 +8,8 @@ from warmstart._core.errors import JobError, UnsupportedError
 from warmstart._core.sizes import MIB
 from warmstart._core.urls import name_of, parent
 from warmstart._fills.vectors import TokenVectors
+from warmstart._huggingface.corpus.counting import corpus_memory
+from warmstart._huggingface.corpus.files import CorpusFiles
 from warmstart._huggingface.fills.donor import Donor
 from warmstart._huggingface.fills.donor_map import DonorMap
 from warmstart._huggingface.fills.fitted import fill_memory
@@ -15,8 +17,9 @@ from warmstart._huggingface.folder import Document, Folder, is_hub_name, open_fo
 from warmstart._huggingface.model.positions import state_padding_id
 from warmstart._huggingface.model.tables import TokenTable
 from warmstart._huggingface.tokenizer.files import MAIN_FILE, reading_memory
+from warmstart._huggingface.tokenizer.library import IMPORT_BYTES
 from warmstart._huggingface.tokenizer.listed import LISTED_BYTES_PER_BYTE
-from warmstart._job.model import Job, TokenizerChange
+from warmstart._job.model import Corpus, Job, TokenizerChange, VocabularySource
 from warmstart._planner.context import JobContext
 
 _ENGINE_BYTES = 16 * MIB
@@ -33,6 +36,8 @@ class ModelInputs:
     new_tokenizer: tuple[Folder, str] | None
     """The folder and the name of the file to swap in."""
     donor: Donor | None
+    corpora: Mapping[str, CorpusFiles]
+    """By their key in the job."""
 
     @classmethod
     def open(
@@ -40,32 +45,45 @@ class ModelInputs:
     ) -> "ModelInputs":
         request = context.job.tokenizer
         assert request
-        if request.donor and (request.retain or request.init not in (None, "fitted")):
-            cause = "`retain` makes no new rows" if request.retain else "only `fitted` uses one"
+        if request.donor and (not request.makes_rows or request.init not in (None, "fitted")):
+            cause = "only `fitted` uses one" if request.makes_rows else "it makes no new rows"
             raise JobError(f"The job names a donor, but {cause}. Remove `donor`.")
         state_padding_id(config)
         new = open_tokenizer(context, request.new, MAIN_FILE) if request.new else None
         donor = Donor.open(open_folder(context, request.donor, "donor")) if request.donor else None
-        return cls(request, folder, config, weights, new, donor)
+        corpora = {
+            key: CorpusFiles.find(stated.corpus, context)
+            for key, stated in (("retain", request.retain), ("extend", request.extend))
+            if isinstance(stated, Corpus)
+        }
+        return cls(request, folder, config, weights, new, donor, corpora)
 
     def require_memory(self, tables: Mapping[str, TokenTable]) -> None:
         """Refuse before any tokenizer is read, and with a figure that covers the whole job."""
         reading = reading_memory(self.folder)
         reading += reading_memory(*self.new_tokenizer) if self.new_tokenizer else 0
         reading += reading_memory(self.donor.folder) if self.donor else 0
-        listed = self.request.add or self.request.retain
-        if listed and listed.path and (file := self.folder.storage.find(listed.path)):
-            reading += LISTED_BYTES_PER_BYTE * file.size
+        for listed in (*self.request.additions, self.request.retain):
+            path = listed.path if isinstance(listed, VocabularySource) else None
+            if path and (file := self.folder.storage.find(path)):
+                reading += LISTED_BYTES_PER_BYTE * file.size
+        later = reading + self.later_memory(tables)
+        self.folder.budget.require(reading, "to hold the tokenizers", later=lambda: later)
+
+    def later_memory(self, tables: Mapping[str, TokenTable]) -> int:
+        """The most that the job takes beside the tokenizers."""
         filling = [0]
-        for name, table in () if self.request.retain else tables.items():
+        for name, table in tables.items() if self.request.makes_rows else ():
             rows = TokenVectors(self.weights.tensors[name], table.axis)
             count = max(rows.tensor.shape[rows.axis], 1 << 16)
             size = fill_memory(rows, count, fitted=self.request.init in (None, "fitted"))
             if self.donor:
                 size += DonorMap.memory(rows, TokenVectors(self.donor.embedding, 0), count)
             filling.append(size)
-        later = reading + max(filling) + _ENGINE_BYTES
-        self.folder.budget.require(reading, "to hold the tokenizers", later=lambda: later)
+        if self.corpora:
+            learned = self.request.extend.num_tokens if self.request.extend else None
+            filling.append(corpus_memory(reading_memory(self.folder), learned or 0))
+        return max(filling) + IMPORT_BYTES + _ENGINE_BYTES
 
 
 def open_tokenizer(context: JobContext, location: str, usual: str) -> tuple[Folder, str]:

@@ -31,13 +31,13 @@ from warmstart._huggingface.model.positions import shift_positions
 from warmstart._huggingface.model.tables import TokenTables, stated_sizes
 from warmstart._huggingface.model.token_ids import Renumbering, required_ids, state_default_ids
 from warmstart._huggingface.token_rows import TokenRows
-from warmstart._huggingface.tokenizer.adding import add_tokens
 from warmstart._huggingface.tokenizer.alignment import Change
+from warmstart._huggingface.tokenizer.editing import edit_tokenizer
 from warmstart._huggingface.tokenizer.files import read_tokenizer, tokenizer_files
-from warmstart._huggingface.tokenizer.listed import listed_tokens
 from warmstart._huggingface.tokenizer.model import Tokenizer
+from warmstart._huggingface.tokenizer.specials import state_roles
 from warmstart._huggingface.tokenizer.swapping import keeps_every_token, swap_tokenizer
-from warmstart._huggingface.tokenizer.trimming import retain_tokens
+from warmstart._huggingface.tokenizer.template import with_template
 
 _CONFIG = "config.json"
 # BART also ships generation_config_for_summarization.json.
@@ -64,15 +64,16 @@ def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transp
     old = read_tokenizer(folder)
     monitor.advance("align", 1, 3)
     holds_token = _token_rows(old, num_rows)
-    change = _change(model, old, configs, num_rows)
+    change = _change(model, old, configs, tables)
     monitor.advance("align", 2, 3)
-    is_extension = keeps_every_token(old, change)
+    is_extension = not model.request.new or keeps_every_token(old, change)
     new, old_ids = change.tokenizer, _row_map(old, change, holds_token)
     renumbering = Renumbering(old, change, num_rows, len(old_ids))
     state_default_ids(configs[_CONFIG], old, change)
     for name, config in configs.items():
         before = dict(config)
         renumbering.rewrite(config, name)
+        state_roles(config, new, model.request.additions)
         check_timestamps(before, config, num_rows, old_ids)
         drop_forced_end(before, config, name)
     state_clip_end(configs[_CONFIG], old, change)
@@ -88,7 +89,7 @@ def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transp
             kind,
             tables.found,
             old,
-            new,
+            change,
             np.flatnonzero(holds_token),
             old_ids[: len(new)],
             width=max(
@@ -104,6 +105,7 @@ def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transp
     )
     report = rows.report
     report.matches = change.count_matches((change.old_ids >= 0) & (change.old_ids < num_rows))
+    report.coverage, report.tokens_saved = change.coverage, change.tokens_saved
     monitor.advance("align", 3, 3)
     if model.request.new and 2 * report.num_dropped > report.num_old:
         notice(
@@ -136,20 +138,17 @@ def _change(
     model: ModelInputs,
     old: Tokenizer,
     configs: Mapping[str, Document],
-    num_rows: int,
+    tables: TokenTables,
 ) -> Change:
+    num_rows = tables.num_rows
     required = [pair for config in configs.values() for pair in required_ids(config, num_rows)]
     if model.new_tokenizer:
         new = read_tokenizer(*model.new_tokenizer, like=old)
+        new = with_template(new, model.request.chat_template, model.folder)
         return swap_tokenizer(old, new, model.config, required)
-    source = model.request.add or model.request.retain
-    assert source is not None
-    listed = listed_tokens(source, model.folder)
-    if model.request.add:
-        return add_tokens(old, listed)
     needed = [id_ for _, id_ in required]
     needed += [id_ for config in configs.values() for id_ in timestamp_ids(config, num_rows)]
-    return retain_tokens(old, listed, needed)
+    return edit_tokenizer(old, model, tables, needed)
 
 
 def _row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_]) -> Ids:

@@ -13,7 +13,7 @@ from warmstart._job.model import Job, VocabularySource
 
 JobValue = TypeVar("JobValue")
 
-_READ_KEYS = frozenset({"source", "path", "new", "donor", "aliases"})
+_READ_KEYS = frozenset({"source", "path", "new", "donor", "aliases", "corpus"})
 _WRITTEN_KEYS = frozenset({"output", "save_vocab", "save_map"})
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -26,11 +26,13 @@ def _with_paths(part: JobValue, change: Callable[[BaseModel, str, str], str]) ->
     elif isinstance(part, dict):
         copy = {key: _with_paths(item, change) for key, item in part.items()}
     elif isinstance(part, BaseModel):
-        changed = {}
+        changed: dict[str, object] = {}
         for key in sorted(part.model_fields_set):
             value = getattr(part, key)
             if isinstance(value, str) and key in _READ_KEYS | _WRITTEN_KEYS:
                 changed[key] = change(part, key, value)
+            elif key == "corpus":
+                changed[key] = [change(part, key, path) for path in value]
             elif not (isinstance(part, VocabularySource) or key == "weights"):
                 changed[key] = _with_paths(value, change)
         copy = part.model_copy(update=changed)

@@ -21,6 +21,12 @@ class VocabularyReport(BaseModel):
     missing_sample: list[str] = Field(description="Some new tokens, escaped for display.")
     dropped_sample: list[str] = Field(description="Some lost tokens, escaped for display.")
     matches: dict[str, int] = Field({}, description="For a tokenizer: matches of each kind.")
+    coverage: float | None = Field(
+        None, description="For a trim to a corpus: the share of its tokens that are kept whole."
+    )
+    tokens_saved: float | None = Field(
+        None, description="For an extension: by what share its corpus takes fewer tokens."
+    )
 
 
 class TensorReport(BaseModel):

@@ -14,8 +14,10 @@ from warmstart._fills.vectors import TILE
 from warmstart._huggingface.fills.donor import Donor
 from warmstart._huggingface.fills.estimate import EXTENSION, SWAP, FitSamples, studied_among
 from warmstart._huggingface.fills.fitted import TokenInitializer
-from warmstart._huggingface.fills.pieces import Cutter, Pieces
+from warmstart._huggingface.fills.pieces import Pieces, cut
+from warmstart._huggingface.fills.starts import Starts
 from warmstart._huggingface.model.tables import TokenTable
+from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.model import Tokenizer
 
 
@@ -23,7 +25,7 @@ def token_initializers(
     kind: Literal["fitted", "pieces"],
     tables: Mapping[str, TokenTable],
     old: Tokenizer,
-    new: Tokenizer,
+    change: Change,
     token_rows: Ids,
     old_ids: Ids,
     *,
@@ -33,20 +35,22 @@ def token_initializers(
     advance: Callable[[], None],
 ) -> dict[str, TokenInitializer]:
     """`token_rows` are the old rows with a token; `old_ids` has an entry for each new token."""
-    cutter = Cutter(old)
-    missing = np.flatnonzero(old_ids == MISSING).tolist()
+    new, missing = change.tokenizer, np.flatnonzero(old_ids == MISSING).tolist()
     has_row = int(token_rows[-1]) + 1
 
-    def spell(new_id: int) -> list[int]:
+    def spell(new_id: int, ids: list[int]) -> list[int]:
         if new_id % TILE == 0:
             advance()
-        ids = () if new_id in new.specials else cutter.pieces(new.bytes_of(new_id))
+        if (token := new.tokens[new_id]) in change.like:
+            return [change.like[token]]
         return [id_ for id_ in ids if id_ < has_row]
 
-    pieces = Pieces.of(map(spell, missing))
+    texts = [b"" if id_ in new.specials else new.bytes_of(id_) for id_ in missing]
+    pieces = Pieces.of(map(spell, missing, cut(old, texts)))
+    starts = Starts.of(pieces, [new.tokens[id_] in change.like for id_ in missing])
     studied = studied_among(token_rows, len(missing), width)
     wholes = studied.tolist() if missing and kind == "fitted" else []
-    cuts = ((*cut, id_) for id_ in wholes if (cut := cutter.halves(id_)))
+    cuts = ((*pair, id_) for id_ in wholes if (pair := old.halves(id_)))
     halves = np.fromiter(chain.from_iterable(cuts), np.int64).reshape(-1, 3)
     samples = FitSamples(token_rows, studied, halves[(halves < has_row).all(axis=1)])
     blend = None if kind == "pieces" else EXTENSION if is_extension else SWAP
@@ -63,6 +67,7 @@ def token_initializers(
             donor.donation(table.use, donor_rows, old_ids)
             if donor and donor_rows is not None
             else None,
+            starts,
         )
         for name, table in tables.items()
     }

@@ -27,6 +27,7 @@ from warmstart._huggingface.fills.estimate import (
     Recipe,
 )
 from warmstart._huggingface.fills.pieces import Pieces
+from warmstart._huggingface.fills.starts import Starts, WithStarts
 
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 _KEPT_TILES = 8
@@ -58,6 +59,7 @@ class TokenInitializer:
     blend: Blend | None = None
     """None is the plain mean of the pieces."""
     donation: Donation | None = None
+    starts: Starts | None = None
 
     @property
     def statistics(self) -> frozenset[Statistic]:
@@ -108,6 +110,11 @@ class TokenInitializer:
                     )
                 estimator = Recipe.fit(plain, self.samples, self.blend, donation, advance)
         context.monitor.advance("fit", old.nbytes, old.nbytes)
+        if self.starts and (self.starts.is_like | self.starts.is_repeat).any():
+            studied = self.samples.studied
+            spread = rows.take(studied[:: -(-len(studied) // TILE)]).std(axis=0)
+            started = WithStarts(estimator, plain, self.starts, spread, context.seed)
+            return _TiledFill(context.name, started, rows, len(self.pieces))
         return _TiledFill(context.name, estimator, rows, len(self.pieces))
 
 
@@ -115,7 +122,7 @@ class _TiledFill:
     """Keeps only the latest tiles: all the new rows of a large model would not fit."""
 
     def __init__(
-        self, name: str, estimator: PieceMeans | Recipe, rows: TokenVectors, count: int
+        self, name: str, estimator: PieceMeans | Recipe | WithStarts, rows: TokenVectors, count: int
     ) -> None:
         self._name, self._estimator, self._rows, self._count = name, estimator, rows, count
         self._tiles: dict[int, Array] = {}

@@ -1,20 +1,22 @@
-"""Say a token in old tokens: the pieces of a new one, and the two halves of an old one."""
+"""Say a new token in old tokens: its pieces."""
 
-import math
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from warmstart._core.arrays import Ids
-from warmstart._huggingface.tokenizer.model import Tokenizer
+from warmstart._huggingface.tokenizer import library
+from warmstart._huggingface.tokenizer.model import MAX_TOKEN_BYTES, Tokenizer
 from warmstart._huggingface.tokenizer.spelling import fallback_token
 from warmstart._job.model import token_bytes, token_text
 
-MAX_TOKEN_BYTES = 512
-"""Cutting takes quadratic time, so the middle of a longer token is passed over."""
+# The library takes only whole letters. These private ones stand for stray bytes, and for the start
+# of a word that a token only continues.
+_STAND_INS = {0xDC00 + byte: 0x10FE00 + byte for byte in range(128, 256)}
+_STRAY_BYTES = {letter: byte for byte, letter in _STAND_INS.items()}
+_EARLIER = "\U0010ff00"
 
 
 @dataclass(frozen=True)
@@ -50,101 +52,46 @@ class Pieces:
         return np.repeat(np.arange(len(self)), self.counts)
 
 
-class Cutter:
-    """Runs a tokenizer's model alone: no pre-tokenizer, and no space is added."""
+def cut(tokenizer: Tokenizer, texts: Sequence[bytes]) -> Iterator[list[int]]:
+    """The pieces that the model alone makes of each text: no pre-tokenizer, and no added space.
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._spelling = tokenizer.spelling
-        self._ids = tokenizer.vocabulary
-        self._specials = tokenizer.specials
+    Letters that the vocabulary cannot spell are passed over.
+    """
+    words = [_words(tokenizer, text) for text in texts]
+    distinct = {word for each in words for word in each}
+    # A whole vocabulary can take the library hundreds of MiB, so it gets the tokens that occur.
+    tokens = {token for word in distinct for token in _tokens_in(tokenizer, word)}
+    model = library.model_of(tokenizer, sorted(tokens), distinct) if distinct else None
+    for each in words:
+        pieces = (piece.value for word in each if model for piece in model.tokenize(word))
+        yield [id_ for piece in pieces if piece != _EARLIER for id_ in _look_up(tokenizer, piece)]
 
-    def pieces(self, data: bytes) -> list[int]:
-        """Letters that the vocabulary cannot spell are passed over."""
-        if len(data) > MAX_TOKEN_BYTES:
-            data = data[: MAX_TOKEN_BYTES // 2] + data[-MAX_TOKEN_BYTES // 2 :]
-        # An uncased vocabulary has no pieces for capitals.
-        data = token_bytes(self._tokenizer.fold_case(token_text(data)))
-        cut: Callable[[str, str], list[str]] = {
-            "BPE": self._merge,
-            "Unigram": self._likeliest,
-        }.get(self._tokenizer.kind, self._longest_first)
-        words = [(data, "")]
-        if mark := self._spelling.continuation:
-            words = [(word, "" if n else mark) for n, word in enumerate(data.split(b" "))]
-        elif self._spelling.word_end:
-            words = [(word, "") for word in data.split()]
-        tokens = [t for word, start in words for t in cut(self._spelling.to_letters(word), start)]
-        return [id_ for token in tokens for id_ in self._look_up(token)]
 
-    def halves(self, id_: int) -> tuple[int, int] | None:
-        """The cut of an old token into two old tokens whose larger id is smallest."""
-        token, find = self._tokenizer.tokens[id_], self._ids.get
-        if token is None or id_ in self._tokenizer.literals or len(token) > MAX_TOKEN_BYTES:
-            return None
-        mark = self._spelling.continuation or ""
-        best, lowest = None, len(self._tokenizer)
-        for at in range(1 + len(mark) * token.startswith(mark), len(token)):
-            left = find(token[:at], lowest)
-            right = find(mark + token[at:], lowest) if left < lowest else lowest
-            if right < lowest and self._specials.isdisjoint((left, right)):
-                best, lowest = (left, right), max(left, right)
-        return best
+def _words(tokenizer: Tokenizer, data: bytes) -> tuple[str, ...]:
+    spelling = tokenizer.spelling
+    if len(data) > MAX_TOKEN_BYTES:
+        data = data[: MAX_TOKEN_BYTES // 2] + data[-MAX_TOKEN_BYTES // 2 :]
+    # An uncased vocabulary has no pieces for capitals.
+    data = token_bytes(tokenizer.fold_case(token_text(data)))
+    parts = data.split(b" ") if spelling.continuation or spelling.word_end else [data]
+    words = [spelling.to_letters(part).translate(_STAND_INS) for part in parts]
+    if spelling.continuation and words[0]:
+        words[0] = _EARLIER + words[0]
+    return tuple(filter(None, words))
 
-    def _look_up(self, token: str) -> list[int]:
-        if self._is_piece(token):
-            return [self._ids[token]]
-        spelled = map(fallback_token, token_bytes(token)) if self._spelling.byte_fallback else ()
-        return [self._ids[byte] for byte in spelled if byte in self._ids]
 
-    def _is_piece(self, token: str) -> bool:
-        return token in self._ids and self._ids[token] not in self._specials
+def _tokens_in(tokenizer: Tokenizer, word: str) -> set[str]:
+    mark, end = tokenizer.spelling.continuation or "", tokenizer.spelling.word_end
+    size = len(word)
+    parts = {word[start:stop] for start in range(size) for stop in range(start + 1, size + 1)}
+    if mark or end:
+        parts = {f"{a}{part}{b}" for part in parts for a in ("", mark) for b in ("", end)}
+    return set(filter(tokenizer.vocabulary.__contains__, parts))
 
-    @cached_property
-    def _ranks(self) -> dict[int, int]:
-        size, ids = len(self._tokenizer), self._ids
-        merges = enumerate(self._tokenizer.merges())
-        return {ids[left] * size + ids[right]: rank for rank, (left, right) in merges}
 
-    def _merge(self, letters: str, start: str) -> list[str]:
-        mark = self._spelling.continuation or ""
-        parts = [(mark if at else start) + letter for at, letter in enumerate(letters)]
-        if parts:
-            parts[-1] += self._spelling.word_end
-        size, find, ranks = len(self._tokenizer), self._ids.get, self._ranks
-        while len(parts) > 1:
-            ids = [find(part, -size * size) for part in parts]
-            found = [ranks.get(a * size + b, math.inf) for a, b in zip(ids, ids[1:], strict=False)]
-            if min(found) == math.inf:
-                break
-            at = found.index(min(found))
-            parts[at : at + 2] = [self._tokenizer.merged(parts[at], parts[at + 1])]
-        return parts
-
-    def _likeliest(self, letters: str, start: str) -> list[str]:
-        vocab = self._tokenizer.document["model"]["vocab"]
-        # For each prefix: its best score, and where its last piece begins.
-        best = [(0.0, 0)]
-        for stop in range(1, len(letters) + 1):
-            choice = (best[-1][0] - 1e6, stop - 1)
-            for at in range(stop):
-                id_ = self._ids.get(letters[at:stop])
-                if id_ is not None and id_ not in self._specials:
-                    score = best[at][0] + vocab[id_][1]
-                    choice = (score, at) if score > choice[0] else choice
-            best.append(choice)
-        parts, stop = [], len(letters)
-        while stop:
-            parts.append(letters[best[stop][1] : stop])
-            stop = best[stop][1]
-        return parts[::-1]
-
-    def _longest_first(self, letters: str, start: str) -> list[str]:
-        parts: list[str] = []
-        while letters:
-            mark = (self._spelling.continuation or "") if parts else start
-            sizes = range(len(letters), 0, -1)
-            size = next((size for size in sizes if self._is_piece(mark + letters[:size])), 1)
-            parts.append(mark + letters[:size])
-            letters = letters[size:]
-        return parts
+def _look_up(tokenizer: Tokenizer, piece: str) -> list[int]:
+    ids = tokenizer.vocabulary
+    if piece in ids and ids[piece] not in tokenizer.specials:
+        return [ids[piece]]
+    data = token_bytes(piece.translate(_STRAY_BYTES)) if tokenizer.spelling.byte_fallback else b""
+    return [ids[byte] for byte in map(fallback_token, data) if byte in ids]

@@ -4,32 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-import numpy as np
-
-from warmstart._core.errors import BlankTokenError, UnsupportedError, VocabularyError
+from warmstart._core.errors import UnsupportedError
 from warmstart._core.findings import notice
 from warmstart._core.phrases import first_few
-from warmstart._core.row_map import MISSING
-from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.model import Tokenizer, added_token
 from warmstart._job.model import token_bytes
 
 
-def add_tokens(old: Tokenizer, listed: Sequence[str]) -> Change:
+def add_tokens(old: Tokenizer, listed: Sequence[str]) -> Tokenizer:
     fresh: dict[str, str] = {}
     known = []
     for token in dict.fromkeys(listed):
-        if not token:
-            raise BlankTokenError("The tokens to add include the empty string. Remove it.")
-        if not token.isascii() and any("\ud800" <= letter <= "\udfff" for letter in token):
-            raise VocabularyError(
-                f"The token {token_bytes(token)!r:.80} to add is not UTF-8, and added tokens are "
-                "text. Save the list as UTF-8, or state its `encoding`."
-            )
         folded = old.fold_case(token)
         # Adding `ell` again would give it no row, and yet cut "hello" into three.
-        spellings = (token, folded, old.spelling.to_letters(folded.encode()))
-        if folded in fresh or any(old.id_of(spelling) is not None for spelling in spellings):
+        if folded in fresh or ids_of_text(old, token):
             known.append(token)
         else:
             fresh[folded] = token
@@ -64,10 +52,14 @@ def add_tokens(old: Tokenizer, listed: Sequence[str]) -> Change:
             "Added tokens also match inside words, so some text that was one token is now cut, "
             f"for example by {first_few(cutting)}."
         )
-    old_ids = np.arange(len(old) + len(added))
-    old_ids[len(old) :] = MISSING
-    old_ids[[id_ for id_, token in enumerate(old.tokens) if token is None]] = MISSING
-    return Change.within_tokenizer(with_added(old, added, special=False), old_ids)
+    return with_added(old, added, special=False)
+
+
+def ids_of_text(old: Tokenizer, text: str) -> list[int]:
+    """The tokens that have this text already, in some spelling."""
+    folded = old.fold_case(text)
+    ids = map(old.id_of, (text, folded, old.spelling.to_letters(token_bytes(folded))))
+    return [id_ for id_ in ids if id_ is not None]
 
 
 def _reads_as_bytes(old: Tokenizer, token: str) -> bool:
@@ -81,13 +73,18 @@ def _has(old: Tokenizer, text: str) -> bool:
     return text in old.added or old.id_of(old.spelling.to_letters(text.encode())) is not None
 
 
-def with_added(tokenizer: Tokenizer, tokens: Sequence[str], *, special: bool) -> Tokenizer:
-    if tokens and None in tokenizer.tokens:
+def refuse_gaps(tokenizer: Tokenizer) -> None:
+    if None in tokenizer.tokens:
         raise UnsupportedError(
             f"The tokenizer of {tokenizer.label} has no token with id "
             f"{tokenizer.tokens.index(None):,}, so transformers would give added tokens ids that "
             "are taken. Close the gap first, by retaining all of its tokens."
         )
+
+
+def with_added(tokenizer: Tokenizer, tokens: Sequence[str], *, special: bool) -> Tokenizer:
+    if tokens:
+        refuse_gaps(tokenizer)
     entries = [added_token(i, t, special=special) for i, t in enumerate(tokens, len(tokenizer))]
     document = tokenizer.document | {"added_tokens": tokenizer.document["added_tokens"] + entries}
     return replace(tokenizer, document=document, tokens=[*tokenizer.tokens, *tokens])

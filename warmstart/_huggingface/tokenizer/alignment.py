@@ -1,6 +1,7 @@
 """Match the tokens of two tokenizers: text by its bytes, special tokens by role, then by name."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,13 @@ class Change:
     by_role: frozenset[int]
     by_name: frozenset[int]
     """The new ids that match as special tokens. All others match by their bytes."""
+    like: Mapping[str, int] = field(default_factory=dict)
+    """For some new tokens, the old id whose row they start from."""
+    shares: Mapping[str, float] = field(default_factory=dict)
+    """For learned tokens, their count in the corpus as a share of their first piece's."""
+    coverage: float | None = None
+    tokens_saved: float | None = None
+    """For the report, where there is a corpus."""
 
     @classmethod
     def within_tokenizer(cls, tokenizer: Tokenizer, old_ids: Ids) -> "Change":

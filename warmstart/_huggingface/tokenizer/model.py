@@ -12,6 +12,8 @@ ROLES = ("eos", "bos", "sep", "cls", "mask", "unk", "pad")
 """Strongest first: a token that holds several roles is matched by the first."""
 KINDRED_ROLE = {"eos": "sep", "sep": "eos", "bos": "cls", "cls": "bos"}
 """Encoders and decoders have different words for the ends of a text."""
+MAX_TOKEN_BYTES = 512
+"""Cutting a token takes quadratic time, so longer ones are not cut whole."""
 
 
 @dataclass
@@ -59,6 +61,13 @@ class Tokenizer:
         own = (id_ for text, id_ in self.added.items() if self.vocabulary.get(text) != id_)
         return self.specials.union(own)
 
+    @cached_property
+    def unknown_id(self) -> int | None:
+        """What the model proper gives for text that it cannot spell."""
+        model = self.document["model"]
+        id_ = model.get("unk_id", self.vocabulary.get(str(model.get("unk_token"))))
+        return id_ if isinstance(id_, int) else None
+
     def id_of(self, token: str | None) -> int | None:
         return None if token is None else self.added.get(token, self.vocabulary.get(token))
 
@@ -84,6 +93,20 @@ class Tokenizer:
 
     def merged(self, left: str, right: str) -> str:
         return left + right.removeprefix(self.spelling.continuation or "")
+
+    def halves(self, id_: int) -> tuple[int, int] | None:
+        """The cut of a token into two tokens whose larger id is smallest."""
+        token, find = self.tokens[id_], self.vocabulary.get
+        if token is None or id_ in self.literals or len(token) > MAX_TOKEN_BYTES:
+            return None
+        mark = self.spelling.continuation or ""
+        best, lowest = None, len(self)
+        for at in range(1 + len(mark) * token.startswith(mark), len(token)):
+            left = find(token[:at], lowest)
+            right = find(mark + token[at:], lowest) if left < lowest else lowest
+            if right < lowest and self.specials.isdisjoint((left, right)):
+                best, lowest = (left, right), max(left, right)
+        return best
 
     def fold_case(self, text: str) -> str:
         """`text` less the case and accents that this tokenizer never sees."""

@@ -88,6 +88,19 @@ class Spelling:
                 pass  # Its decoder also takes a token outside the alphabet as plain text.
         return start + token.replace(self.space, " ").encode() + end
 
+    def unmarked(self, token: str) -> str:
+        return token.removeprefix(self.continuation or "").removesuffix(self.word_end) or token
+
+    def letters_of(self, token: str) -> list[str]:
+        """The tokens of one letter that would spell `token`, each with its marks."""
+        text, mark = self.unmarked(token), self.continuation or ""
+        letters = [mark + letter for letter in text]
+        if letters and not token.startswith(letters[0]):
+            letters[0] = text[0]
+        if letters and token.endswith(text[-1] + self.word_end):
+            letters[-1] += self.word_end
+        return letters
+
     def to_letters(self, data: bytes) -> str:
         """`data` in the vocabulary's alphabet, unmarked. A stray byte becomes a lone surrogate."""
         if self.byte_level:

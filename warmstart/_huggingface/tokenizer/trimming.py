@@ -1,16 +1,14 @@
 """Build a smaller tokenizer that splits text made of the kept tokens as before."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from warmstart._core.errors import OverlapError, VocabularyError
 from warmstart._core.findings import doubt, notice
 from warmstart._core.phrases import first_few
 from warmstart._huggingface.folder import Document
-from warmstart._huggingface.tokenizer.alignment import Change, index_by_bytes
+from warmstart._huggingface.tokenizer.alignment import index_by_bytes
 from warmstart._huggingface.tokenizer.files import id_places
 from warmstart._huggingface.tokenizer.model import Tokenizer
 from warmstart._job.model import token_bytes
@@ -19,19 +17,22 @@ _UNKNOWN_PENALTY = 10.0
 """Unigram scores an unknown character this far below its worst token."""
 
 
-def retain_tokens(old: Tokenizer, listed: Sequence[str], needed: Iterable[int]) -> Change:
-    """Keep `listed`, `needed`, the special and byte tokens, and all that those merge from."""
-    kept = {*_listed_ids(old, listed), *needed, *old.specials, *_byte_tokens(old)}
-    kept.update(_template_tokens(old))
-    kept.update(holder[key] for holder, key in id_places(old.document))
-    unknown = old.document["model"].get("unk_token")
-    if isinstance(unknown, str) and unknown in old.vocabulary:
-        kept.add(old.vocabulary[unknown])
-    if old.kind == "BPE":
-        _add_ancestors(old, kept)
+def essential_ids(old: Tokenizer, needed: Iterable[int]) -> set[int]:
+    """`needed`, the special and byte tokens, and those that the tokenizer's files name."""
+    ids = {*needed, *old.specials, *_byte_tokens(old), *_template_tokens(old), old.unknown_id}
+    ids.update(holder[key] for holder, key in id_places(old.document))
+    return {id_ for id_ in ids if id_ is not None and old.tokens[id_ : id_ + 1] not in ([], [None])}
+
+
+def completed(old: Tokenizer, ids: Iterable[int]) -> set[int]:
+    """`ids`, and what else it takes for text made of them to be split as before."""
+    kept = set(with_ancestors(ids, merge_parents(old)))
     if old.kind == "Unigram":
         _keep_unknown_costly(old.document["model"]["vocab"], kept)
-    old_ids = sorted(id_ for id_ in kept if id_ < len(old) and old.tokens[id_] is not None)
+    return kept
+
+
+def trimmed(old: Tokenizer, old_ids: Sequence[int]) -> Tokenizer:
     new_id = {old_id: id_ for id_, old_id in enumerate(old_ids)}
     vocabulary = {t: new_id[i] for t, i in old.vocabulary.items() if i in new_id}
     document: Document = copy.deepcopy(old.document | {"model": None})
@@ -46,11 +47,10 @@ def retain_tokens(old: Tokenizer, listed: Sequence[str], needed: Iterable[int]) 
     tokens = [old.tokens[old_id] for old_id in old_ids]
     stated = {k: v for k, v in old.config.items() if k.endswith("_token_id") and type(v) is int}
     config = old.config | {key: new_id.get(id_) for key, id_ in stated.items() if id_ >= 0}
-    trimmed = replace(old, document=document, config=config, vocabulary=vocabulary, tokens=tokens)
-    return Change.within_tokenizer(trimmed, np.array(old_ids, np.int64))
+    return replace(old, document=document, config=config, vocabulary=vocabulary, tokens=tokens)
 
 
-def _listed_ids(old: Tokenizer, listed: Sequence[str]) -> list[int]:
+def listed_ids(old: Tokenizer, listed: Sequence[str]) -> list[int]:
     """Tokens are looked up as the tokenizer spells them, and then as plain text."""
     found = {token: old.id_of(token) for token in listed}
     also = []
@@ -97,19 +97,27 @@ def _byte_tokens(old: Tokenizer) -> Iterable[int]:
                 yield id_
 
 
-def _add_ancestors(old: Tokenizer, kept: set[int]) -> None:
-    # A token can have several merges, and any of them may be the one that a text takes.
+def merge_parents(old: Tokenizer) -> dict[int, tuple[int, ...]]:
+    """A token can have several merges, and any of them may be the one that a text takes."""
     parents: dict[int, tuple[int, ...]] = {}
     ids = old.vocabulary
-    for left, right in old.merges():
+    for left, right in old.merges() if old.kind == "BPE" else ():
         result = ids[old.merged(left, right)]
         parents[result] = (*parents.get(result, ()), ids[left], ids[right])
-    pending = list(kept)
-    while pending:
-        for parent in parents.get(pending.pop(), ()):
-            if parent not in kept:
-                kept.add(parent)
-                pending.append(parent)
+    return parents
+
+
+def with_ancestors(ids: Iterable[int], parents: Mapping[int, Sequence[int]]) -> Iterator[int]:
+    """Each once, and after all of its parents, so that the list may be cut off anywhere."""
+    opened, done = set(), set()
+    for pending in ([id_] for id_ in ids):
+        while pending:
+            if pending[-1] not in opened:
+                opened.add(pending[-1])
+                pending += parents.get(pending[-1], ())
+            elif (id_ := pending.pop()) not in done:
+                done.add(id_)
+                yield id_
 
 
 def _keep_unknown_costly(vocab: list[list[float]], kept: set[int]) -> None:

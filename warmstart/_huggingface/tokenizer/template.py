@@ -1,0 +1,73 @@
+"""Give a tokenizer the chat template that a job names."""
+
+import re
+from dataclasses import replace
+
+from warmstart._core.errors import ModelError
+from warmstart._core.findings import notice
+from warmstart._core.phrases import first_few
+from warmstart._core.urls import name_of, parent
+from warmstart._huggingface.folder import Folder
+from warmstart._huggingface.tokenizer.files import TEMPLATE_FILES, TEMPLATE_FOLDER
+from warmstart._huggingface.tokenizer.model import Tokenizer
+from warmstart._job.model import ChatTemplate
+from warmstart._storage.reading import stat
+
+_MARK = re.compile(r"<\|[\w-]+\|>")
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation")
+
+
+def with_template(tokenizer: Tokenizer, template: ChatTemplate | None, home: Folder) -> Tokenizer:
+    """It replaces the default template wherever that is stored. Named ones stay."""
+    if template is None:
+        return tokenizer
+    text = template.text or _read(template.path or "", home)
+    _check(text, f"The chat template {template.path or 'of the job'}")
+    files = {n: t for n, t in tokenizer.templates.items() if n.startswith(TEMPLATE_FOLDER)}
+    config = dict(tokenizer.config)
+    named = config.pop("chat_template", None)
+    for entry in named if isinstance(named, list) else ():
+        match entry:
+            case {"name": str(name), "template": str(other)} if name.isidentifier():
+                if name != "default":
+                    files[f"{TEMPLATE_FOLDER}{name}.jinja"] = other.encode()
+    return replace(tokenizer, config=config, templates=files | {TEMPLATE_FILES[0]: text.encode()})
+
+
+def notice_split_marks(tokenizer: Tokenizer) -> None:
+    marks = dict.fromkeys(_MARK.findall(tokenizer.templates[TEMPLATE_FILES[0]].decode()))
+    if split := [mark for mark in marks if mark not in tokenizer.added]:
+        notice(
+            f"The chat template writes {first_few(split)}, which the tokenizer splits as plain "
+            "text. To make each one token, add it as special (--add-special)."
+        )
+
+
+def _read(url: str, home: Folder) -> str:
+    stat(home.storage, url, "chat template")
+    folder, name = Folder(home.storage, home.budget, parent(url)), name_of(url)
+    if name.endswith(".json"):
+        text = (folder.read_document(name) or {}).get("chat_template")
+        if not isinstance(text, str):
+            raise ModelError(f"{url} has no text under `chat_template`. Name a Jinja file.")
+        return text
+    try:
+        return (folder.read(name) or b"").decode().replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise ModelError(f"The chat template {url} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _check(text: str, label: str) -> None:
+    """The template is parsed, and never run."""
+    import jinja2
+
+    if not re.search(r"\{[{%]", text):
+        raise ModelError(f"{label} is no Jinja template, so it cannot write a chat. Check it.")
+    try:
+        # `generation` is transformers' own block, which has the form of a `with`.
+        parser = jinja2.Environment(extensions=["jinja2.ext.loopcontrols"])
+        parser.parse(_GENERATION_TAG.sub(r"\1with", text))
+    except jinja2.TemplateSyntaxError as error:
+        raise ModelError(f"{label} has an error on line {error.lineno}: {error.message}") from None
+    except RecursionError:
+        raise ModelError(f"{label} is nested too deeply. Simplify it.") from None
