@@ -36,8 +36,7 @@ bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 quality: $(VENV)/.test
-	$(if $(TEXTS),,$(error Name the folder of the texts: make quality TEXTS=FOLDER))
-	$(BIN)/python -m benchmarks.quality "$(TEXTS)" $(ARGS)
+	$(BIN)/python -m benchmarks.quality $(if $(TEXTS),"$(TEXTS)") $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -41,7 +41,7 @@ def token_initializers(
     def spell(new_id: int, ids: list[int]) -> list[int]:
         if new_id % TILE == 0:
             advance()
-        if (token := new.tokens[new_id]) in change.like:
+        if (token := new.tokens[new_id] or "") in change.like:
             return [change.like[token]]
         return [id_ for id_ in ids if id_ < has_row]
 
