@@ -4,6 +4,7 @@ import http.client
 import socket
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 UNAVAILABLE = "503"
@@ -15,6 +16,13 @@ CUT = "cut"
 """Hang up halfway through the body of the reply."""
 SILENCE = "silence"
 """Say nothing until the client hangs up."""
+
+
+@dataclass
+class Reply:
+    status: int
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -31,38 +39,28 @@ class _Handler(BaseHTTPRequestHandler):
             fault = proxy.fault(self.command, self.path)
             proxy.requests.append((self.command, self.path, fault))
         if fault == UNAVAILABLE:
-            self.send_response(503)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-            return
+            return self.send_reply(Reply(503), 0)
         if fault == SILENCE:
             self.rfile.read()
         elif fault != DROP:
-            upstream = http.client.HTTPConnection("127.0.0.1", proxy.upstream_port)
-            try:
-                upstream.request(self.command, self.path, body, dict(self.headers))
-                reply = upstream.getresponse()
-                data = reply.read()
-            finally:
-                upstream.close()
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            reply = proxy.answer(self.command, self.path, headers, body)
             if fault != LOSE_REPLY:
-                self.send_reply(reply, data, len(data) // 2 if fault == CUT else len(data))
+                self.send_reply(reply, len(reply.body) // (2 if fault == CUT else 1))
         if fault:
             self.close_connection = True
             with suppress(OSError):
                 self.connection.shutdown(socket.SHUT_RDWR)
 
-    def send_reply(self, reply, data, size):
+    def send_reply(self, reply, size):
         self.send_response_only(reply.status)
-        for name, value in reply.getheaders():
-            if name.lower() != "transfer-encoding":
+        for name, value in ({"content-length": len(reply.body)} | reply.headers).items():
+            if name != "transfer-encoding":
                 self.send_header(name, value)
-        if reply.getheader("Content-Length") is None:
-            self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         with self.server.lock:
             self.server.sizes.append((self.path, size))
-        self.wfile.write(memoryview(data)[:size])
+        self.wfile.write(memoryview(reply.body)[:size])
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -72,13 +70,24 @@ class Proxy(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, upstream_port):
+    def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.upstream_port = upstream_port
+        self.upstream = upstream
         self.lock = threading.Lock()
         self.fault = lambda method, path: None
         self.requests = []
         self.sizes = []
+
+    def answer(self, method, path, headers, body):
+        """The server's reply. A subclass models what a real store does otherwise."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.upstream.port)
+        try:
+            connection.request(method, path, body, headers)
+            reply = connection.getresponse()
+            headers = {name.lower(): value for name, value in reply.getheaders()}
+            return Reply(reply.status, reply.read(), headers)
+        finally:
+            connection.close()
 
     def handle_error(self, request, client_address):
         """A client that is killed hangs up, which is no error here."""
@@ -93,13 +102,18 @@ class Proxy(ThreadingHTTPServer):
 
 
 @contextmanager
-def running_proxy(upstream_port):
-    with Proxy(upstream_port) as proxy:
+def running_proxy(upstream, kind=Proxy):
+    with kind(upstream) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield proxy
         finally:
             proxy.shutdown()
+
+
+def is_part(path):
+    """Whether a request sends a part of a large file."""
+    return "partNumber=" in path or "blockid=" in path
 
 
 def harm_some(rng, share):

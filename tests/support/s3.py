@@ -1,32 +1,20 @@
 """A real S3 server, SeaweedFS, on loopback. The benchmarks use it too."""
 
-import atexit
 import json
-import os
-import shutil
 import subprocess
-import time
-import urllib.request
-import uuid
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cache
+from contextlib import contextmanager
+from functools import cached_property
 
 from tests.support.requirements import PATIENCE, free_port, program
+from tests.support.stores import BUCKET, StoreServer, serving, shared
 
-BUCKET = "models"
 ACCESS_KEY, SECRET_KEY = "tester", "tester-secret"
-STORE_PREFIXES = ("AWS_", "GOOGLE_", "AZURE_")
 
 
-@dataclass(frozen=True)
-class S3Server:
-    """Reads and writes here go straight through obstore, not through the product."""
-
-    port: int
+class S3Server(StoreServer):
+    scheme = "s3"
 
     def environment(self, port=None):
-        """The variables that lead to this server, or to a proxy of it on `port`."""
         return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port or self.port}",
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -37,76 +25,19 @@ class S3Server:
             "NO_PROXY": "127.0.0.1",
         }
 
-    def use(self, monkeypatch, port=None):
-        for name in [name for name in os.environ if name.startswith(STORE_PREFIXES)]:
-            monkeypatch.delenv(name)
-        for name, value in self.environment(port).items():
-            monkeypatch.setenv(name, value)
+    @cached_property
+    def client(self):
+        from obstore.store import S3Store
 
-    def new_folder(self):
-        return f"s3://{BUCKET}/{uuid.uuid4().hex[:12]}"
-
-    @property
-    def store(self):
-        if "_store" not in vars(self):
-            from obstore.store import S3Store
-
-            endpoint = f"http://127.0.0.1:{self.port}"
-            vars(self)["_store"] = S3Store(
-                BUCKET,
-                endpoint=endpoint,
-                aws_endpoint_url_s3=endpoint,
-                access_key_id=ACCESS_KEY,
-                secret_access_key=SECRET_KEY,
-                client_options={"allow_http": True, "timeout": "10m"},
-            )
-        return vars(self)["_store"]
-
-    def put(self, url, data):
-        self.store.put(_key(url), data)
-
-    def get(self, url):
-        return bytes(self.store.get(_key(url)).bytes())
-
-    def names(self, folder):
-        """Every object under `folder`, hidden ones too, by its path from there."""
-        prefix = _key(folder) + "/"
-        return sorted(
-            meta["path"].removeprefix(prefix) for meta in self.store.list(prefix).collect()
+        endpoint = f"http://127.0.0.1:{self.port}"
+        return S3Store(
+            BUCKET,
+            endpoint=endpoint,
+            aws_endpoint_url_s3=endpoint,
+            access_key_id=ACCESS_KEY,
+            secret_access_key=SECRET_KEY,
+            client_options={"allow_http": True, "timeout": "10m"},
         )
-
-    def contents(self, folder):
-        return {name: self.get(f"{folder}/{name}") for name in self.names(folder)}
-
-    def upload(self, path, folder):
-        """Copy the files of a local folder."""
-        for file in path.rglob("*"):
-            if file.is_file():
-                self.put(f"{folder}/{file.relative_to(path)}", file)
-
-    def download(self, folder, path):
-        for name in self.names(folder):
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-            with open(path / name, "wb") as file:
-                file.writelines(self.store.get(_key(f"{folder}/{name}")).stream())
-
-    def remove(self, folder):
-        self.store.delete([_key(f"{folder}/{name}") for name in self.names(folder)])
-
-
-def _key(url):
-    return url.removeprefix(f"s3://{BUCKET}/")
-
-
-def _wait_until_healthy(process, port, log):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + PATIENCE
-    while process.poll() is None and time.monotonic() < deadline:
-        try:
-            return opener.open(f"http://127.0.0.1:{port}/healthz", timeout=5).close()
-        except OSError:
-            time.sleep(0.1)
-    raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
 
 
 @contextmanager
@@ -133,11 +64,7 @@ def running_s3(folder):
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=256"]
     command += ["-s3.port.iceberg=0", "-s3.config=s3.json"]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    log = folder / "log"
-    with open(log, "wb") as output:
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
-    try:
-        _wait_until_healthy(process, ports["s3.port"], log)
+    with serving(command, folder, f"http://127.0.0.1:{ports['s3.port']}/healthz"):
         master = f"127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
         subprocess.run(
             [weed, "shell", f"-master={master}"],
@@ -148,19 +75,7 @@ def running_s3(folder):
             timeout=PATIENCE,
         )
         yield S3Server(ports["s3.port"])
-    finally:
-        process.kill()
-        process.wait()
 
 
 def shared_s3(tmp_path_factory):
-    """One server for all the tests of a run, since it takes seconds to start."""
-    return _serve_until_exit(tmp_path_factory.getbasetemp() / "s3")
-
-
-@cache
-def _serve_until_exit(folder):
-    stack = ExitStack()
-    atexit.register(stack.close)
-    stack.callback(shutil.rmtree, folder, ignore_errors=True)
-    return stack.enter_context(running_s3(folder))
+    return shared(running_s3, tmp_path_factory.getbasetemp())

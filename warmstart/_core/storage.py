@@ -100,8 +100,11 @@ class Storage(Protocol):
     def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
         """Read the (offset, size) rows of `spans` back to back. Raises if short or changed."""
 
-    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
-        """Refuse, without writing, a transaction of `size` bytes that could not be kept."""
+    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> int:
+        """Refuse, without writing, a transaction of `size` bytes that could not be kept.
+
+        Gives the memory that it takes to set aside what the transaction replaces.
+        """
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         """Undo and clear dead attempts: those whose lock is gone, and `dead_attempt`.

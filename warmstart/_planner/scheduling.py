@@ -34,9 +34,12 @@ class Schedules:
 
 
 def schedule_outputs(
-    context: JobContext, outputs: Sequence[Output], *, discarded: bool = False
+    context: JobContext, outputs: Sequence[Output], *, discarded: bool = False, to_publish: int = 0
 ) -> Schedules:
-    """Outputs that are `discarded` as they are made cannot hold rows that wait for their place."""
+    """Outputs that are `discarded` as they are made cannot hold rows that wait for their place.
+
+    `to_publish` is memory that is needed once the tensors are written.
+    """
     records = sum(len(output.tensors or {}) + len(output.layout.files) for output in outputs)
     limits = _limits(context, outputs, records)
     work: list[tuple[PlannedTensor, Limits]] = []
@@ -51,7 +54,8 @@ def schedule_outputs(
         for file in output.layout.files
         for segment in file.segments
     )
-    return _fit(context, work, limits.memory, _STREAM_BYTES if streams else 0)
+    floor = max(to_publish, _STREAM_BYTES if streams else 0)
+    return _fit(context, work, limits.memory, floor)
 
 
 def schedule_arrays(context: JobContext, tensors: Sequence[PlannedTensor]) -> Schedules:

@@ -102,6 +102,7 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner) -> Report:
     destinations = destinations_of(outputs) if outputs else None
     reuse = partial(reused_report, context, plan, outputs)
     size = sum(output.layout.size for output in outputs)
+    to_publish = 0
     if destinations:
         written = (*destinations.urls, destinations.manifest)
         inputs = [*input_fingerprints(context, plan), *context.settings.job_files]
@@ -110,8 +111,8 @@ def write_plan(context: JobContext, plan: Plan, runner: Runner) -> Report:
             if finished := clear_way(context, destinations, reuse):
                 return finished
             refuse_other_files(context, destinations, outputs)
-            context.storage.check_writable(destinations, size, job.overwrite)
-    schedules = schedule_outputs(context, outputs)
+            to_publish = context.storage.check_writable(destinations, size, job.overwrite)
+    schedules = schedule_outputs(context, outputs, to_publish=to_publish)
     context.findings.refuse_doubts()
     held = {t.name for output in outputs for t in (output.tensors or {}).values()}
     report = planned_report(plan, schedules, held if job.output else {t.name for t in plan.tensors})

@@ -86,8 +86,8 @@ class Router:
             for file in files:
                 self.files_read.setdefault(file.url, file)
 
-    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
-        self._writer(destinations).check_writable(destinations, size, overwrite)
+    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> int:
+        return self._writer(destinations).check_writable(destinations, size, overwrite)
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         self._writer(destinations).recover(destinations, dead_attempt)

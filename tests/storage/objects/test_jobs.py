@@ -13,7 +13,7 @@ import zarr
 import warmstart
 from tests.storage.objects.jobs import NAMES, Example
 from tests.support.jobs import Unmonitored, verify
-from tests.support.proxy import UNAVAILABLE, harm_some
+from tests.support.proxy import UNAVAILABLE, harm_some, is_part
 from tests.support.races import RACES, FirstTime, PausedTwin
 from warmstart import (
     InputChangedError,
@@ -23,7 +23,7 @@ from warmstart import (
     UnsupportedError,
     VerificationError,
 )
-from warmstart._storage.objects import calls, journal, lease, transaction
+from warmstart._storage.objects import calls, journal, lease
 
 pytestmark = pytest.mark.heavy
 
@@ -32,25 +32,25 @@ COMMAND = [sys.executable, "-m", "warmstart", "run", "-", "--json"]
 
 
 @pytest.fixture
-def small(tmp_path, s3, folder):
+def small(tmp_path, store, folder):
     example = Example(tmp_path / "in", 300, 8)
-    s3.upload(example.folder, f"{folder}/in")
+    store.upload(example.folder, f"{folder}/in")
     return example
 
 
 @pytest.fixture
-def large(tmp_path, s3, folder):
+def large(tmp_path, store, folder):
     example = Example(tmp_path / "in", 6000, 1024)
-    s3.upload(example.folder, f"{folder}/in")
+    store.upload(example.folder, f"{folder}/in")
     yield example
-    s3.remove(folder)
+    store.remove(folder)
 
 
 @pytest.mark.parametrize("format", NAMES)
-def test_every_format_gives_the_bytes_that_it_gives_on_disk(s3, folder, tmp_path, format):
+def test_every_format_gives_the_bytes_that_it_gives_on_disk(store, folder, tmp_path, format):
     example = Example(tmp_path / "in", 1500, 1024)
     example.convert(format)
-    s3.upload(example.folder, f"{folder}/in")
+    store.upload(example.folder, f"{folder}/in")
     job = example.job(f"{folder}/in", f"{folder}/out", format)
     on_disk = warmstart.run(example.job(example.folder, tmp_path / "out", format))
 
@@ -63,42 +63,46 @@ def test_every_format_gives_the_bytes_that_it_gives_on_disk(s3, folder, tmp_path
     warmstart.run(job | {"seed": 1, "overwrite": True})
     assert example.read_checked(output) != example.read_checked(on_disk.output)
     files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
-    assert s3.names(f"{folder}/out") == sorted(str(f.relative_to(tmp_path / "out")) for f in files)
-    s3.remove(folder)
+    assert store.names(f"{folder}/out") == sorted(
+        str(f.relative_to(tmp_path / "out")) for f in files
+    )
+    store.remove(folder)
 
 
-def test_sharded_safetensors_stay_sharded(s3, folder, small):
+def test_sharded_safetensors_stay_sharded(store, folder, small):
     from safetensors.numpy import load, save
 
     shards = {"array": "a.safetensors", "other": "b.safetensors"}
-    s3.put(f"{folder}/model/a.safetensors", save({"array": small.table}))
-    s3.put(f"{folder}/model/b.safetensors", save({"other": np.arange(1 << 20)}))
-    s3.put(
+    store.put(f"{folder}/model/a.safetensors", save({"array": small.table}))
+    store.put(f"{folder}/model/b.safetensors", save({"other": np.arange(1 << 20)}))
+    store.put(
         f"{folder}/model/model.safetensors.index.json", json.dumps({"weight_map": shards}).encode()
     )
     job = small.job(f"{folder}/in", folder, "safetensors")
     warmstart.run(job | {"source": f"{folder}/model", "output": f"{folder}/new/"})
     small.read_checked(f"{folder}/new")
-    assert np.array_equal(load(s3.get(f"{folder}/new/b.safetensors"))["other"], np.arange(1 << 20))
+    assert np.array_equal(
+        load(store.get(f"{folder}/new/b.safetensors"))["other"], np.arange(1 << 20)
+    )
 
 
-def test_vocabularies_of_other_formats_and_a_job_file_are_read_from_the_store(s3, folder):
+def test_vocabularies_of_other_formats_and_a_job_file_are_read_from_the_store(store, folder):
     parquet = pa.BufferOutputStream()
     pq.write_table(pa.table({"item": ["c", "a", "d"]}), parquet)
-    s3.put(f"{folder}/new.parquet", parquet.getvalue().to_pybytes())
-    s3.put(f"{folder}/old.txt.gz", gzip.compress(b"a\nb\nc\n"))
-    s3.put(f"{folder}/vectors.txt", b"3 2\na 1 2\nb 3 4\nc 5 6\n")
+    store.put(f"{folder}/new.parquet", parquet.getvalue().to_pybytes())
+    store.put(f"{folder}/old.txt.gz", gzip.compress(b"a\nb\nc\n"))
+    store.put(f"{folder}/vectors.txt", b"3 2\na 1 2\nb 3 4\nc 5 6\n")
     job = {
         "source": "vectors.txt",
         "vocabularies": {"items": {"old": "old.txt.gz", "new": "new.parquet"}},
         "tensors": [{"name": "array", "rows": "items"}],
     }
     assert warmstart.load(job, roots=[folder])["array"].tolist() == [[5, 6], [1, 2], [3, 4]]
-    s3.put(f"{folder}/job.json", json.dumps(job).encode())
+    store.put(f"{folder}/job.json", json.dumps(job).encode())
     assert warmstart.load(f"{folder}/job.json")["array"].tolist() == [[5, 6], [1, 2], [3, 4]]
 
 
-def test_disk_and_store_mix_in_inputs_but_not_in_outputs(s3, folder, small, tmp_path):
+def test_disk_and_store_mix_in_inputs_but_not_in_outputs(store, folder, small, tmp_path):
     down = warmstart.run(small.job(f"{folder}/in", tmp_path / "out"))
     up = warmstart.run(small.job(small.folder, f"{folder}/out"))
     assert small.read_checked(down.output) == small.read_checked(up.output)
@@ -106,27 +110,47 @@ def test_disk_and_store_mix_in_inputs_but_not_in_outputs(s3, folder, small, tmp_
         warmstart.run(small.job(small.folder, tmp_path / "v") | {"output": f"{folder}/other.npy"})
 
 
-def test_odd_characters_and_a_closing_slash_name_a_folder_output(s3, folder, small):
+@pytest.mark.stores("s3", "az", "gs")
+def test_odd_characters_and_a_closing_slash_name_a_folder_output(store, folder, small):
     name = "é 50%2F?#+&"
     job = small.job(f"{folder}/in", f"{folder}/{name}", output="zarr")
     job["output"] = f"{folder}/{name}/{name}/"
     warmstart.run(job)
     small.read_checked(warmstart.run(job | {"overwrite": True}).output)
     assert warmstart.run(job).reused
-    assert {path.split("/")[0] for path in s3.names(f"{folder}/{name}")} == {name, "vocab.txt"}
+    assert {path.split("/")[0] for path in store.names(f"{folder}/{name}")} == {name, "vocab.txt"}
 
 
-def test_a_dead_attempts_file_is_no_obstacle_however_large(s3, folder, small, monkeypatch):
-    monkeypatch.setattr(transaction, "MAX_COPY", 10)
+def test_a_dead_attempts_file_is_no_obstacle(store, folder, small):
     output = f"{folder}/out/table.npy"
     journal.write_journal(
         lease.AttemptKeys(output, "dead"), f"{output}.warmstart.json", [[output]], []
     )
     calls.put(output, [bytes(100)], "dead")
-    job = small.job(f"{folder}/in", f"{folder}/out", overwrite=True)
-    small.read_checked(warmstart.run(job).output)
-    with pytest.raises(UnsupportedError, match="cannot be copied aside"):
-        warmstart.run(job | {"dry_run": True})
+    small.read_checked(warmstart.run(small.job(f"{folder}/in", f"{folder}/out")).output)
+
+
+RELAYING_COMMAND = """
+from warmstart._cli import main
+from warmstart._storage.objects import copying
+
+copying.MAX_COPY = 1 << 20
+main(["run", "-", "--json"])
+"""
+
+
+@pytest.mark.stores("s3")
+def test_an_object_too_large_to_copy_is_overwritten_within_the_budget(store, folder, small):
+    def run(budget):
+        job = small.job(f"{folder}/in", f"{folder}/out", overwrite=True, max_memory=budget)
+        command = [sys.executable, "-c", RELAYING_COMMAND]
+        return subprocess.run(command, input=json.dumps(job), capture_output=True, text=True).stdout
+
+    store.put(f"{folder}/out/table.npy", bytes(200 << 20))
+    report = json.loads(run("200MiB"))
+    assert report["peak_memory"] <= report["projected_memory"] <= 200 << 20
+    small.read_checked(report["output"])
+    store.remove(folder)
 
 
 @pytest.mark.parametrize(("dry_run", "from_the_start"), RACES)
@@ -141,37 +165,39 @@ def test_a_twin_that_is_publishing_is_waited_for(folder, small, dry_run, from_th
     assert twin.race(job | {"dry_run": dry_run}, from_the_start).reused
 
 
-def test_a_dry_run_outwaits_a_silent_publisher_and_writes_nothing(s3, folder, small, monkeypatch):
+def test_a_dry_run_outwaits_a_silent_publisher_and_writes_nothing(
+    store, folder, small, monkeypatch
+):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 0.3)
     silent = lease.AttemptKeys(f"{folder}/out/table.npy", "silent")
     for url in (silent.marker("lease"), silent.marker("claim"), silent.output):
         calls.put(url, [b"another-machine 1"], "silent")
-    before = s3.names(f"{folder}/out")
+    before = store.names(f"{folder}/out")
     with pytest.raises(OutputExistsError):
         warmstart.run(small.job(f"{folder}/in", f"{folder}/out", dry_run=True))
-    assert s3.names(f"{folder}/out") == before
+    assert store.names(f"{folder}/out") == before
 
 
-def test_roots_confine_a_job(s3, folder, small):
+def test_roots_confine_a_job(store, folder, small):
     with pytest.raises(OutsideRootsError):
         warmstart.run(small.job(".", "../out"), roots=[f"{folder}/in"])
     with pytest.raises(OutsideRootsError):
         warmstart.run(small.job(f"{folder}/in", f"{folder}/out"), roots=[f"{folder}/out"])
-    assert s3.names(f"{folder}/out") == []
+    assert store.names(f"{folder}/out") == []
 
 
-def test_verify_finds_a_flipped_bit(s3, folder, small):
+def test_verify_finds_a_flipped_bit(store, folder, small):
     output = warmstart.run(small.job(f"{folder}/in", f"{folder}/out")).output
-    damaged = bytearray(s3.get(output))
+    damaged = bytearray(store.get(output))
     damaged[-9] ^= 1
-    s3.put(output, bytes(damaged))
+    store.put(output, bytes(damaged))
     with pytest.raises(warmstart.WarmstartError) as refusal:
         verify(output)
     assert refusal.value.code == VerificationError.code
 
 
 @pytest.mark.parametrize("output", ["npy", "zarr"])
-def test_a_job_is_exact_through_faults(s3, folder, large, proxy, tmp_path, output):
+def test_a_job_is_exact_through_faults(store, folder, large, proxy, tmp_path, output):
     expected = warmstart.run(large.job(large.folder, tmp_path / "out")).output
     proxy.fault = harm_some(random.Random(0), 0.15)
     report = warmstart.run(large.job(f"{folder}/in", f"{folder}/out", output=output))
@@ -179,9 +205,9 @@ def test_a_job_is_exact_through_faults(s3, folder, large, proxy, tmp_path, outpu
     assert large.read_checked(report.output) == large.read_checked(expected)
 
 
-def test_a_table_over_the_budget_is_read_once_and_within_the_budget(s3, folder, proxy, tmp_path):
+def test_a_table_over_the_budget_is_read_once_and_within_the_budget(store, folder, proxy, tmp_path):
     example = Example(tmp_path / "in", 40_000, 1024)
-    s3.upload(example.folder, f"{folder}/in")
+    store.upload(example.folder, f"{folder}/in")
     job = example.job(f"{folder}/in", f"{folder}/out", init="mean", max_memory="160MiB")
     done = subprocess.run(COMMAND, input=json.dumps(job), capture_output=True, text=True)
     report = json.loads(done.stdout)
@@ -190,58 +216,58 @@ def test_a_table_over_the_budget_is_read_once_and_within_the_budget(s3, folder, 
     assert report["peak_memory"] <= report["projected_memory"] <= 160 << 20
     assert proxy.bytes_served("/in/table.npy") <= 1.01 * example.table.nbytes
     example.read_checked(report["output"])
-    s3.remove(folder)
+    store.remove(folder)
 
 
 def test_a_store_that_stays_down_fails_the_job_and_nothing_is_published(
-    s3, folder, large, proxy, impatient
+    store, folder, large, proxy, impatient
 ):
     job = large.job(f"{folder}/in", f"{folder}/out")
     proxy.fault = lambda method, path: (
-        UNAVAILABLE if proxy.faults or "partNumber=3" in path else None
+        UNAVAILABLE if sum(is_part(sent) for _, sent, _ in proxy.requests) >= 2 else None
     )
     with pytest.raises(StorageError, match="503"):
         warmstart.run(job)
-    assert all(name.startswith(".") for name in s3.names(f"{folder}/out"))
+    assert all(name.startswith(".") for name in store.names(f"{folder}/out"))
 
     proxy.fault = lambda method, path: None
     large.read_checked(warmstart.run(job).output)
-    assert s3.names(f"{folder}/out") == ["table.npy", "table.npy.warmstart.json", "vocab.txt"]
+    assert store.names(f"{folder}/out") == ["table.npy", "table.npy.warmstart.json", "vocab.txt"]
 
 
-def test_a_source_that_is_replaced_midway_fails_the_job(s3, folder, large):
+def test_a_source_that_is_replaced_midway_fails_the_job(store, folder, large):
     def replace_source():
-        s3.put(f"{folder}/in/table.npy", (large.folder / "table.npy").read_bytes()[:-1] + b"!")
+        store.put(f"{folder}/in/table.npy", (large.folder / "table.npy").read_bytes()[:-1] + b"!")
 
     monitor = FirstTime(move=replace_source)
     with pytest.raises(InputChangedError, match="table.npy"):
         warmstart.run(large.job(f"{folder}/in", f"{folder}/out"), monitor=monitor)
-    assert s3.names(f"{folder}/out") == []
+    assert store.names(f"{folder}/out") == []
 
 
-@pytest.mark.parametrize("at", ["partNumber=2", "/out/vocab.txt", "/out/table.npy.warmstart.json"])
-def test_a_rerun_after_a_kill_needs_no_overwrite(s3, folder, large, proxy, at):
+@pytest.mark.parametrize("at", ["a part", "/out/vocab.txt", "/out/table.npy.warmstart.json"])
+def test_a_rerun_after_a_kill_needs_no_overwrite(store, folder, large, proxy, at):
     job = large.job(f"{folder}/in", f"{folder}/out")
     process = subprocess.Popen(COMMAND, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
 
     def kill(method, path):
-        if method == "PUT" and at in path:
+        if method == "PUT" and (is_part(path) if at == "a part" else at in path):
             process.kill()
             return UNAVAILABLE
 
     proxy.fault = kill
     process.communicate(json.dumps(job).encode())
     assert process.returncode == -9
-    assert "table.npy.warmstart.json" not in s3.names(f"{folder}/out")
+    assert "table.npy.warmstart.json" not in store.names(f"{folder}/out")
 
     proxy.fault = lambda method, path: None
     large.read_checked(warmstart.run(job).output)
-    assert s3.names(f"{folder}/out") == ["table.npy", "table.npy.warmstart.json", "vocab.txt"]
+    assert store.names(f"{folder}/out") == ["table.npy", "table.npy.warmstart.json", "vocab.txt"]
 
 
-def test_a_compressed_and_sharded_zarr_source_is_read(s3, folder, tmp_path):
+def test_a_compressed_and_sharded_zarr_source_is_read(store, folder, tmp_path):
     table = np.random.default_rng(0).random((300, 8))
     zarr.create_array(tmp_path / "in/old.zarr", data=table, chunks=(50, 8), shards=(200, 8))
-    s3.upload(tmp_path / "in", f"{folder}/in")
+    store.upload(tmp_path / "in", f"{folder}/in")
     with warmstart.open_checkpoint(f"{folder}/in/old.zarr") as checkpoint:
         assert checkpoint["array"].read(slice(120, 260)).tolist() == table[120:260].tolist()

@@ -65,7 +65,7 @@ class LocalStorage:
                 read_at(descriptor, offset, out[position : position + size])
                 position += size
 
-    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
+    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> int:
         for url in destinations.urls:
             if f"/{STAGING_PREFIX}" in url:
                 raise StorageError(f"Cannot write {url}: that name is reserved. Choose another.")
@@ -91,6 +91,7 @@ class LocalStorage:
                 f"The output needs {format_size(size)}, but {folder} has {format_size(free)} free. "
                 "Free some space, or write to another disk."
             )
+        return 0
 
     def _is_link_to_nothing(self, url: str) -> bool:
         """A link to files is an existing output like any other."""

@@ -4,6 +4,7 @@ Whatever an attempt writes is stamped with its name, so it can be told from anyo
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -13,7 +14,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from warmstart._core.crc import Bytes
-from warmstart._core.errors import OutputExistsError
+from warmstart._core.errors import OutputExistsError, StorageError
 from warmstart._core.sizes import MIB
 from warmstart._core.storage import FileInfo
 from warmstart._core.urls import parent
@@ -21,6 +22,7 @@ from warmstart._storage.objects.connection import (
     Patience,
     connect,
     explained,
+    polls,
     retry,
     split_url,
 )
@@ -31,8 +33,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 STAMP = "warmstart"
 REQUESTS_AT_ONCE = 8
+BATCH = 8 * REQUESTS_AT_ONCE
+"""Requests between two reports of progress."""
 _PAGE = 1000
 _SLOW_PUT = 16 * MIB
+_PENDING_COPY = "PendingCopyOperation|pending copy"
+"""Azure's refusal to change the target of a copy that has not ended."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,8 @@ def put(url: str, parts: Sequence[Bytes], attempt: str, *, replace: bool = True)
         try:
             retry(call)
         except AlreadyExistsError:
+            if replace:  # Any conflict is given this name.
+                raise
             # A request that is repeated after a lost reply finds its own object.
             if not is_stamped(url, attempt):
                 raise appeared(url) from None
@@ -106,17 +114,38 @@ def appeared(url: str) -> OutputExistsError:
     )
 
 
-def copy(source: str, target: str) -> None:
-    """Have the store copy an object, with its stamp, within one bucket."""
+def copy(source: str, target: str) -> bool:
+    """Ask the store for a copy, which Azure only begins. False if one is still pending there."""
     store, key = connect(source, "bulk")
-    with explained("copy", f"{source} to {target}"):
-        retry(lambda: store.copy(key, split_url(target)[1]), "bulk")
+    try:
+        with explained("copy", f"{source} to {target}"):
+            retry(lambda: store.copy(key, split_url(target)[1]), "bulk")
+    except StorageError as error:
+        if not _is_pending(error):
+            raise
+        return False
+    return True
+
+
+def _is_pending(error: StorageError) -> bool:
+    return bool(re.search(_PENDING_COPY, str(error.__cause__)))
 
 
 def delete(urls: Iterable[str], patience: Patience = "usual") -> None:
     """Remove objects of one bucket, in no set order. One that is absent is no error."""
     for batch in batches(urls, _PAGE):
-        _delete_batch(batch, patience)
+        for _ in polls(patience):
+            try:
+                _delete_batch(batch, patience)
+                break
+            except StorageError as error:
+                if not _is_pending(error):
+                    raise
+        else:
+            raise StorageError(
+                f"Cannot remove {batch[0]}: Azure is still copying to it, or to an object beside "
+                "it. Run the job again later."
+            )
 
 
 def _delete_batch(urls: Sequence[str], patience: Patience) -> None:
@@ -137,10 +166,16 @@ def walk(folder: str, patience: Patience = "usual") -> Iterator[FileInfo]:
     pages: Iterator[Sequence[ObjectMeta]] | None = None
     last: str | None = None
 
+    def pages_after(offset: str | None) -> "Iterator[Sequence[ObjectMeta]]":
+        for page in store.list(key or None, offset=offset, chunk_size=_PAGE):
+            # Not every store heeds the offset.
+            if rest := [meta for meta in page if offset is None or meta["path"] > offset]:
+                yield rest
+
     def next_page() -> "Sequence[ObjectMeta]":
         nonlocal pages
         # A listing that broke off is taken up again behind the last key that it gave.
-        current, pages = pages or store.list(key or None, offset=last, chunk_size=_PAGE), None
+        current, pages = pages or pages_after(last), None
         page = next(current, ())
         pages = current
         return page

@@ -12,8 +12,10 @@ from itertools import chain, groupby
 from pydantic import BaseModel, ValidationError
 
 from warmstart._core.errors import StorageError
+from warmstart._core.storage import FileInfo
 from warmstart._storage.objects import calls
 from warmstart._storage.objects.connection import Patience, split_url
+from warmstart._storage.objects.copying import copy_all
 from warmstart._storage.objects.lease import AttemptKeys, AttemptLease, find_attempts
 
 Guard = Callable[[str], None]
@@ -34,13 +36,13 @@ def backup_of(attempt: AttemptKeys, url: str) -> str:
     return f"{attempt.folder}/old/{split_url(url)[1]}"
 
 
-def by_depth(urls: Iterable[str]) -> list[list[str]]:
+def by_depth(files: Iterable[FileInfo]) -> list[list[FileInfo]]:
     """Shallow objects first: an index lies above its chunks, and must not outlast them."""
 
-    def depth(url: str) -> int:
-        return url.count("/")
+    def depth(file: FileInfo) -> int:
+        return file.url.count("/")
 
-    return [list(group) for _, group in groupby(sorted(urls, key=depth), depth)]
+    return [list(group) for _, group in groupby(sorted(files, key=depth), depth)]
 
 
 def write_journal(
@@ -53,6 +55,12 @@ def write_journal(
         manifest=split_url(manifest)[1], written=keys(written), replaced=keys(replaced)
     )
     calls.put(attempt.marker("journal"), [journal.model_dump_json().encode()], attempt.name)
+
+
+def _holds_bytes(url: str) -> bool:
+    """An empty object can be a copy that Azure has not finished."""
+    header = calls.head(url)
+    return header is not None and header.file.size > 0
 
 
 def undo(attempt: AttemptKeys, publisher: AttemptLease, guard: Guard | None = None) -> None:
@@ -68,7 +76,7 @@ def undo(attempt: AttemptKeys, publisher: AttemptLease, guard: Guard | None = No
             f"cannot be undone. Check {attempt.output}, then delete that object."
         ) from None
     bucket, _ = split_url(attempt.output)
-    if calls.head(f"{bucket}/{journal.manifest}") is not None:
+    if _holds_bytes(f"{bucket}/{journal.manifest}"):
         return
     if guard is not None:
         for key in chain(*journal.written, *journal.replaced):
@@ -78,14 +86,26 @@ def undo(attempt: AttemptKeys, publisher: AttemptLease, guard: Guard | None = No
         if calls.is_stamped(f"{bucket}/{key}", attempt.name):
             calls.delete([f"{bucket}/{key}"])
 
-    def restore(key: str) -> None:
-        if calls.head(f"{bucket}/{key}") is None:
-            calls.copy(backup_of(attempt, f"{bucket}/{key}"), f"{bucket}/{key}")
+    def find_missing(key: str) -> None:
+        url = f"{bucket}/{key}"
+        if _holds_bytes(url):
+            return
+        if backup := calls.head(backup_of(attempt, url)):
+            missing.append((backup.file, url))
+        elif calls.head(url) is None:
+            raise StorageError(
+                f"Cannot put the earlier {url} back: its copy in {attempt.folder} is gone. "
+                f"Check {attempt.output}, then delete {attempt.marker('journal')}."
+            )
 
-    for step, groups in ((unpublish, journal.written), (restore, journal.replaced)):
-        for group in reversed(groups):
-            publisher.renew()
-            calls.side_by_side(step, group)
+    for group in reversed(journal.written):
+        publisher.renew()
+        calls.side_by_side(unpublish, group)
+    for group in reversed(journal.replaced):
+        publisher.renew()
+        missing: list[tuple[FileInfo, str]] = []
+        calls.side_by_side(find_missing, group)
+        copy_all(missing)
 
 
 def clear(attempt: AttemptKeys, patience: Patience = "usual") -> None:

@@ -28,6 +28,7 @@ from warmstart._storage.objects import calls
 LEASE_SECONDS = 60.0
 MAX_WAIT_SECONDS = 1800.0
 _RENEWALS_PER_LEASE = 6
+_FRESH_SHARE = 1 / 12
 
 _held_here: set[str] = set()
 
@@ -124,7 +125,7 @@ class AttemptLease:
         self.attempt = attempt
         self._released = threading.Event()
         self._renewing = threading.Lock()
-        self._renewed_at = 0.0
+        self._renewed_at = self._beaten_at = 0.0
         _held_here.add(attempt.folder)
         try:
             holder = f"{_process_table()} {os.getpid()}".encode()
@@ -146,8 +147,11 @@ class AttemptLease:
             return
         with self._renewing:
             started = time.time()
-            if not self._released.is_set():
+            # A fresh beat is as good as a new one, and GCS takes one write a second to a name.
+            is_fresh = abs(started - self._beaten_at) < LEASE_SECONDS * _FRESH_SHARE
+            if not is_fresh and not self._released.is_set():
                 calls.put(self.attempt.marker("beat"), [], self.attempt.name)
+                self._beaten_at = started
             if calls.head(self.attempt.marker("lease")) is None:
                 raise StorageError(
                     f"This attempt at {self.attempt.output} was silent for so long that another "

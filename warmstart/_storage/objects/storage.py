@@ -1,6 +1,7 @@
 """The `Storage` of object stores. Clients are kept for each process."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import LimitError, StorageError, UnsupportedError
@@ -8,6 +9,7 @@ from warmstart._core.monitor import Monitor
 from warmstart._core.storage import Destinations, FileInfo, Transaction
 from warmstart._storage.objects import calls, journal
 from warmstart._storage.objects.connection import split_url
+from warmstart._storage.objects.copying import copy_memory
 from warmstart._storage.objects.lease import is_reserved, wait_for_claims
 from warmstart._storage.objects.ranges import read_ranges
 from warmstart._storage.objects.transaction import ObjectTransaction, earlier_output
@@ -50,12 +52,12 @@ class ObjectStorage:
     def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
         read_ranges(file, spans, out)
 
-    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> None:
+    def check_writable(self, destinations: Destinations, size: int, overwrite: bool) -> int:
         _check_places(destinations)
         self.is_folder(destinations.output)  # Only a listing tells that a bucket is missing.
         # Before the output is sized, what stands there may be a dead attempt's, yet to be undone.
-        if overwrite and size:
-            earlier_output(destinations)
+        earlier = earlier_output(destinations) if overwrite and size else []
+        return max(map(copy_memory, chain(*earlier)), default=0)
 
     def recover(self, destinations: Destinations, dead_attempt: str | None = None) -> None:
         _check_places(destinations)

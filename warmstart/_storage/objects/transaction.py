@@ -7,22 +7,19 @@ first, before the new one goes up, vocabularies first: old and new never stand t
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from warmstart._core.crc import Bytes
-from warmstart._core.errors import OutputExistsError, UnsupportedError, WarmstartError
+from warmstart._core.errors import OutputExistsError, WarmstartError
 from warmstart._core.monitor import Monitor
-from warmstart._core.sizes import GIB, format_size
 from warmstart._core.storage import Destinations, FileInfo, Sink, Stage
 from warmstart._core.urls import is_within
 from warmstart._storage.objects import calls, journal
 from warmstart._storage.objects.connection import split_url
+from warmstart._storage.objects.copying import copy_all, is_azure
 from warmstart._storage.objects.lease import AttemptKeys, AttemptLease
 from warmstart._storage.objects.ranges import read_own
 from warmstart._storage.objects.upload import MIN_PART, MultipartSink, SmallSink
-
-MAX_COPY = 5 * GIB
-"""The largest object that S3 copies in one request."""
-_BATCH = 8 * calls.REQUESTS_AT_ONCE
 
 
 def _objects_at(url: str, is_folder: bool) -> Iterable[FileInfo]:
@@ -38,22 +35,15 @@ def _objects_at(url: str, is_folder: bool) -> Iterable[FileInfo]:
     return [header.file]
 
 
-def earlier_output(destinations: Destinations) -> list[list[str]]:
+def earlier_output(destinations: Destinations) -> list[list[FileInfo]]:
     """What stands at the destinations, in groups in the order of removal: the manifest first."""
-    groups: list[list[str]] = []
+    groups: list[list[FileInfo]] = []
     seen: set[str] = set()
     for url in (destinations.manifest, *reversed(destinations.urls)):
         found = _objects_at(url, url in destinations.folders)
         files = [file for file in found if file.url not in seen]
         seen.update(file.url for file in files)
-        for file in files:
-            if file.size > MAX_COPY:
-                raise UnsupportedError(
-                    f"{file.url} has {format_size(file.size)}. An object over "
-                    f"{format_size(MAX_COPY)} cannot be copied aside, so a failed job could "
-                    "lose it. Write to a new name, or delete it first."
-                )
-        groups += journal.by_depth(file.url for file in files)
+        groups += journal.by_depth(files)
     return groups
 
 
@@ -90,24 +80,26 @@ class ObjectTransaction:
         self._overwrite = overwrite
         self._monitor = monitor
         self._guard = guard
-        self._sinks: list[SmallSink | MultipartSink] = []
+        self._sinks: dict[str, SmallSink | MultipartSink] = {}
         self._half_published = False
         self._committed = False
         self.stage = self._stage = ObjectStage(self._attempt)
         self._lease = AttemptLease(self._attempt)
 
     def create(self, url: str, size: int) -> Sink:
-        name = self._attempt.name
+        name, staged = self._attempt.name, f"{self._attempt.folder}/files/{len(self._sinks)}"
         if size <= MIN_PART:
-            staged = f"{self._attempt.folder}/small/{len(self._sinks)}"
-            self._sinks.append(SmallSink(url, size, name, staged))
+            self._sinks[url] = SmallSink(url, size, name, staged)
         else:
-            self._sinks.append(MultipartSink(url, size, name))
-        return self._sinks[-1]
+            # Azure's pending upload is blocks of the blob itself, which any change to it discards.
+            self._sinks[url] = MultipartSink(staged if is_azure(url) else url, size, name)
+        return self._sinks[url]
 
     def flush(self) -> None:
-        for sink in self._sinks:
+        for url, sink in self._sinks.items():
             sink.check_whole()
+            if sink.url != url:
+                sink.publish(replace=True)
 
     def commit(self, manifest: bytes) -> None:
         self.flush()
@@ -115,25 +107,26 @@ class ObjectTransaction:
         journal.clear_dead_attempts(self._lease, self._guard)
         earlier = earlier_output(self._destinations)
         if earlier and not self._overwrite:
-            raise calls.appeared(earlier[-1][0])
+            raise calls.appeared(earlier[-1][0].url)
         groups = self._staged_groups()
-        for batch in calls.batches((url for group in earlier for url in group), _BATCH):
-            self._monitor.advance("publish", 0, sum(f.size for group in groups for f in group))
-            calls.side_by_side(
-                lambda url: calls.copy(url, journal.backup_of(self._attempt, url)), batch
-            )
+        total = sum(file.size for group in groups for file in group)
+        copy_all(
+            ((file, journal.backup_of(self._attempt, file.url)) for file in chain(*earlier)),
+            lambda: self._monitor.advance("publish", 0, total),
+        )
         self._monitor.before_commit()
         self._lease.renew()
 
         written = [[file.url for file in group] for group in groups]
+        replaced = [[file.url for file in group] for group in earlier]
         self._half_published = True
-        journal.write_journal(self._attempt, self._destinations.manifest, written, earlier)
-        for group in earlier:
+        journal.write_journal(self._attempt, self._destinations.manifest, written, replaced)
+        for group in replaced:
             # The first new file takes its forerunner's place in one step.
-            if group is not earlier[-1] or written[:1] != [group] or len(group) > 1:
+            if group is not replaced[-1] or written[:1] != [group] or len(group) > 1:
                 self._lease.renew()
                 calls.delete(group)
-        self._publish(groups)
+        self._publish(groups, total)
         self._lease.renew()
         calls.put(self._destinations.manifest, [manifest], self._attempt.name)
         self._half_published, self._committed = False, True
@@ -146,37 +139,38 @@ class ObjectTransaction:
             FileInfo(bucket + file.url.removeprefix(prefix), file.size, "")
             for file in calls.walk(prefix)
         ]
-        groups = []
+        groups: list[list[FileInfo]] = []
         for url in self._destinations.urls:
-            inside = {file.url: file for file in chunks if is_within(file.url, url)}
-            groups += [[inside[u] for u in level] for level in reversed(journal.by_depth(inside))]
-            groups += [[FileInfo(s.url, s.size, "")] for s in self._sinks if is_within(s.url, url)]
+            groups += reversed(journal.by_depth(f for f in chunks if is_within(f.url, url)))
+            groups += [
+                [FileInfo(u, s.size, "")] for u, s in self._sinks.items() if is_within(u, url)
+            ]
         return groups
 
-    def _publish(self, groups: list[list[FileInfo]]) -> None:
-        sinks = {sink.url: sink for sink in self._sinks}
+    def _publish(self, groups: list[list[FileInfo]], total: int) -> None:
+        def staged(file: FileInfo) -> FileInfo:
+            sink = self._sinks.get(file.url)
+            return FileInfo(sink.url if sink else self._stage.staged(file.url), file.size, "")
 
-        def publish(file: FileInfo) -> None:
-            if file.url in sinks:
-                sinks[file.url].publish(replace=self._overwrite)
-            else:
-                calls.copy(self._stage.staged(file.url), file.url)
-
-        done, total = 0, sum(file.size for group in groups for file in group)
+        done = 0
         for group in groups:
-            for batch in calls.batches(group, _BATCH):
+            for batch in calls.batches(group, calls.BATCH):
                 self._monitor.advance("publish", done, total)
                 self._lease.renew(unless_within=1)
-                calls.side_by_side(publish, batch)
+                sink = self._sinks.get(batch[0].url)  # Such a file is alone in its group.
+                if sink and sink.url == batch[0].url:
+                    sink.publish(replace=self._overwrite)
+                else:
+                    copy_all((staged(file), file.url) for file in batch)
                 done += sum(file.size for file in batch)
 
     def close(self) -> None:
-        for sink in self._sinks:
+        for sink in self._sinks.values():
             sink.abandon()
         # What a store that is down keeps from being tidied now is left to the next run.
         with suppress(WarmstartError):
             try:
-                for sink in self._sinks:
+                for sink in self._sinks.values():
                     sink.discard()
                 if self._half_published:
                     self._lease.renew()

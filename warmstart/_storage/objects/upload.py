@@ -1,5 +1,5 @@
 """Staged files. A small one waits as an object of the attempt. A large one waits as a multipart
-upload to its final key that is not completed, since no store copies an object of any size.
+upload that is not completed, so that on S3 and GCS it needs no copy.
 """
 
 import mmap
@@ -218,8 +218,9 @@ class MultipartSink(_OrderedSink):
             self._changed.notify_all()
         self._thread.join()
         # The upload may have been completed although the reply was lost.
-        if self._failure is not None and not calls.is_stamped(self.url, self._attempt, "brief"):
-            raise self._failure
+        if self._failure is not None and calls.is_stamped(self.url, self._attempt, "brief"):
+            self._failure = None
+        self._raise_failure()
 
     def discard(self) -> None:
         self.abandon()
