@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 import subprocess
 import sys
 
@@ -131,24 +132,25 @@ def test_a_dead_attempts_file_is_no_obstacle(store, folder, small):
 
 
 RELAYING_COMMAND = """
+import atexit, sys
 from warmstart._cli import main
 from warmstart._storage.objects import copying
 
 copying.MAX_COPY = 1 << 20
+# The report's own figure is taken before publishing.
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
 main(["run", "-", "--json"])
 """
 
 
 @pytest.mark.stores("s3")
 def test_an_object_too_large_to_copy_is_overwritten_within_the_budget(store, folder, small):
-    def run(budget):
-        job = small.job(f"{folder}/in", f"{folder}/out", overwrite=True, max_memory=budget)
-        command = [sys.executable, "-c", RELAYING_COMMAND]
-        return subprocess.run(command, input=json.dumps(job), capture_output=True, text=True).stdout
-
     store.put(f"{folder}/out/table.npy", bytes(200 << 20))
-    report = json.loads(run("200MiB"))
-    assert report["peak_memory"] <= report["projected_memory"] <= 200 << 20
+    job = small.job(f"{folder}/in", f"{folder}/out", overwrite=True, max_memory="200MiB")
+    command = [sys.executable, "-c", RELAYING_COMMAND]
+    done = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True)
+    report, peak = json.loads(done.stdout), int(re.search(r"VmHWM:\s*(\d+)", done.stderr)[1]) << 10
+    assert peak <= report["projected_memory"] <= 200 << 20
     small.read_checked(report["output"])
     store.remove(folder)
 

@@ -15,6 +15,7 @@ from warmstart import (
     UnsupportedError,
 )
 from warmstart._storage.objects import ObjectStorage, calls
+from warmstart._storage.objects.settings import PREFIXES
 from warmstart._storage.reading import read_bytes
 from warmstart._storage.router import Router
 
@@ -145,6 +146,12 @@ def test_a_store_that_stays_down_is_named(store, folder, proxy, impatient, monke
     with pytest.raises(StorageError, match=f"Cannot read {folder}/a: .* store is up") as caught:
         storage.find(f"{folder}/a")
     assert "\n" not in str(caught.value)
+
+
+def test_http_that_the_environment_forbids_is_named(store, folder, monkeypatch):
+    monkeypatch.setenv(f"{PREFIXES[store.scheme]}ALLOW_HTTP", "false")
+    with pytest.raises(StorageError, match="http:// is not allowed"):
+        storage.find(f"{folder}/a")
 
 
 def test_wrong_keys_and_a_missing_bucket_are_named(store, folder, monkeypatch):

@@ -188,6 +188,11 @@ def test_a_malformed_variable_is_named_but_not_shown(client, scheme, name, value
     assert "tester" not in str(caught.value)
 
 
+def test_a_client_option_that_cannot_be_read_is_shown(client):
+    with pytest.raises(StorageError, match='"60" as Duration.* 30s'):
+        client("az", SOUND["az"] | {"AZURE_TIMEOUT": "60"})
+
+
 @pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("az", "azure")])
 def test_the_missing_extra_is_named(client, monkeypatch, scheme, extra):
     monkeypatch.setitem(sys.modules, "obstore.store", None)

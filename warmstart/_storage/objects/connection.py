@@ -119,6 +119,10 @@ def explained(verb: str, url: str) -> Iterator[None]:
                 f"there are no credentials ({provider[1]})",
                 f"Sign in, or check {variables}",
             )
+        elif "BadScheme" in str(error):
+            cause, fix = "http:// is not allowed", f"Use https://, or see ALLOW_HTTP in {variables}"
+        elif "failed to parse" in cause:
+            fix = f"Correct it in {variables}: a time is written as 30s, a switch as true"
         elif "403 Forbidden" in cause or "401 Unauthorized" in cause:
             cause, fix = "access is denied", f"Check the keys in {variables}, and their rights"
         else:
