@@ -115,13 +115,11 @@ def explained(verb: str, url: str) -> Iterator[None]:
         if re.search("NoSuchBucket|ContainerNotFound", str(error)):
             cause, fix = "the bucket does not exist", "Create it, or check its name"
         elif provider := re.search("credential provider: (.*)", cause):
-            cause, fix = (
-                f"there are no credentials ({provider[1]})",
-                f"Sign in, or check {variables}",
-            )
+            cause = f"there are no credentials ({provider[1]})"
+            fix = f"Sign in, or check {variables}"
         elif "BadScheme" in str(error):
             cause, fix = "http:// is not allowed", f"Use https://, or see ALLOW_HTTP in {variables}"
-        elif "failed to parse" in cause:
+        elif 'failed to parse "' in cause:
             fix = f"Correct it in {variables}: a time is written as 30s, a switch as true"
         elif "403 Forbidden" in cause or "401 Unauthorized" in cause:
             cause, fix = "access is denied", f"Check the keys in {variables}, and their rights"

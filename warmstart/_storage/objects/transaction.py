@@ -159,7 +159,8 @@ class ObjectTransaction:
                 self._lease.renew(unless_within=1)
                 sink = self._sinks.get(batch[0].url)  # Such a file is alone in its group.
                 if sink and sink.url == batch[0].url:
-                    sink.publish(replace=self._overwrite)
+                    # In the pool, so that Ctrl-C waits for it before anything is undone.
+                    calls.side_by_side(sink.publish, [self._overwrite])
                 else:
                     copy_all((staged(file), file.url) for file in batch)
                 done += sum(file.size for file in batch)
