@@ -132,7 +132,8 @@ def test_row_maps_agree_with_a_list(scratch, ids, start, size, memory):
         found = zip(*row_map.pairs(start, start + size), strict=True)
         assert list(found) == [pair for pair in copies if start <= pair[0] < start + size]
         assert (row_map.num_copied, row_map.num_missing) == (len(copies), ids.count(MISSING))
-        assert row_map.num_runs == sum((old - 1, new - 1) not in copies for old, new in copies)
+        shifts = [new - old for new, old in enumerate(ids) if old >= 0]
+        assert row_map.num_runs == len(list(itertools.groupby(shifts)))
         unmoved = itertools.takewhile(lambda pair: pair[0] == pair[1], enumerate(ids))
         assert row_map.num_unmoved == len(list(unmoved))
 

@@ -30,7 +30,7 @@ class RowMap(Protocol):
     num_missing: int
     """New rows that are MISSING."""
     num_runs: int
-    """Stretches of consecutive new rows that come from consecutive old rows."""
+    """Stretches of copied rows that all move equally far. Rows that are not copied end none."""
     num_unmoved: int
     """The leading rows that keep their id."""
     keeps_order: bool

@@ -47,10 +47,11 @@ def _read_rows(
     if not len(places):
         return
     wanted = old_ids[places]
-    breaks = np.flatnonzero((np.diff(wanted) != 1) | (np.diff(places) != 1)) + 1
+    breaks = np.flatnonzero(np.diff(wanted - places)) + 1
     if not len(breaks) or (not source.chunks and len(breaks) * MERGE_GAP_BYTES <= out.nbytes):
         for first, stop in zip([0, *breaks], [*breaks, len(places)], strict=True):
-            old, new, count = int(wanted[first]), int(places[first]), int(stop - first)
+            old, new = int(wanted[first]), int(places[first])
+            count = int(places[stop - 1]) + 1 - new
             source.read_into(with_axis(box, 0, old, old + count), out[new : new + count])
         return
     order = np.argsort(wanted, kind="stable")

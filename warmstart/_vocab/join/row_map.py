@@ -66,26 +66,21 @@ class ArrayRowMap:
     def _count(self) -> None:
         self.num_copied = self.num_missing = self.num_runs = self.num_unmoved = 0
         self.keeps_order = True
-        previous = highest = MISSING
+        highest, shift = MISSING, None
         for start in range(0, self.num_new, _BLOCK_ROWS):
             ids = self._old_ids[start : start + _BLOCK_ROWS]
-            copied = ids >= 0
-            count = int(np.count_nonzero(copied))
-            continued = int(np.count_nonzero(copied[:-1] & (ids[1:] - ids[:-1] == 1)))
-            continued += previous >= 0 and int(ids[0]) == previous + 1
-            previous = int(ids[-1])
-            self.num_copied += count
-            self.num_runs += count - continued
-            self.num_missing += int(np.count_nonzero(ids == MISSING))
+            shifts = np.arange(start, start + len(ids)) - ids
             if self.num_unmoved == start:
-                moved = ids != np.arange(start, start + len(ids))
-                self.num_unmoved += int(moved.argmax()) if moved.any() else len(ids)
-            if self.keeps_order and count:
-                sources = ids[copied]
-                self.keeps_order = bool(
-                    sources[0] >= highest and (sources[1:] >= sources[:-1]).all()
-                )
-                highest = int(sources[-1])
+                self.num_unmoved += int((shifts != 0).argmax()) if shifts.any() else len(ids)
+            if not (copied := ids >= 0).all():
+                self.num_missing += int(np.count_nonzero(ids == MISSING))
+                ids, shifts = ids[copied], shifts[copied]
+            if len(ids):
+                self.num_copied += len(ids)
+                self.num_runs += int(np.count_nonzero(shifts[1:] != shifts[:-1]))
+                self.num_runs += int(shifts[0]) != shift
+                self.keeps_order &= bool(ids[0] >= highest and (ids[1:] >= ids[:-1]).all())
+                highest, shift = int(ids[-1]), int(shifts[-1])
 
     def _unsorted_keys(self) -> Iterator[NDArray[np.uint64]]:
         for start in range(0, self.num_new, _BLOCK_ROWS):
