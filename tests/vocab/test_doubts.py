@@ -50,6 +50,7 @@ TWO_READINGS = [
     ([7, 5], "v.txt", "Items of May\n5\n7\n", {}, {HEADER: [1, 0], TOKEN: [-1, 1, 0]}),
     (CODES, "v.txt", "Artikel\nB-9\nA-4\nC-1", {}, {HEADER: [2, 1, -1], TOKEN: [-1, 2, 1, -1]}),
     (ABC, "v.csv", "movieId\nc\n", {"column": 0}, {HEADER: [2], TOKEN: [-1, 2]}),
+    (ABC, "v.csv", "sep=;\nx\nc\n", {"column": 0, "skip": 1}, {HEADER: [2], TOKEN: [-1, 2]}),
     (ABC, "v.csv", "0\nc\na\n", {"column": 0}, {HEADER: [2, 0], TOKEN: [-1, 2, 0]}),
     (["0", "a"], "v.csv", "0\na\n", {"column": "0"}, {HEADER: [1], TOKEN: [0, 1]}),
     (["id", "a"], "v.csv", "id\na\n", {}, {HEADER: [1], TOKEN: [0, 1]}),
@@ -447,3 +448,9 @@ def test_the_command_takes_the_answers_and_verifies_with_them(saved, tmp_path):
     assert np.load(tmp_path / "new.npy").tolist() == [1, 2, 1]
     verified = subprocess.check_output([*COMMAND, "verify", "new.npy", "--json"], cwd=tmp_path)
     assert b"looks like" not in verified and json.loads(verified)["compared_with_source"]
+
+
+@pytest.mark.parametrize("top", ["sep=;", ""])
+def test_a_skip_that_counts_the_separator_line_drops_no_token(saved, top):
+    new = {"path": saved("new.csv", f"{top}\nc;9\na;9\n"), "column": 0, "skip": 1}
+    assert warmstart.align(ABC, new).old_ids.tolist() == [2, 0]

@@ -96,6 +96,9 @@ def check_ends(own: Side, other: Side | None, *, is_append: bool = False) -> Non
             for x in shared
         )
 
+    problem = own.listing.unless_known
+    if problem and not own.is_confirmed and not (other and other.find(own.tokens.sample[:1])):
+        own.listing.doubt(problem)
     for key, kind in KEYS.items():
         stated = getattr(own.source, key)
         suspects = () if own.source.states_none(key) else suspect_lines(own, key)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._job.model import token_bytes
+from warmstart._vocab.doubts import words
 from warmstart._vocab.formats import columns
 from warmstart._vocab.formats.columns import INDEX, SAVED_COLUMNS, shown
 from warmstart._vocab.formats.model import Listing
@@ -150,10 +151,9 @@ def _is_header(row: _HeadRow, above: list[_HeadRow], wanted: list[str]) -> bool:
 def _without_header(listing: Listing, rows: list[_HeadRow], index: int | None) -> Dialect:
     source = listing.source
     data = next((row for row in rows if row.line > source.skip), rows[0])
-    # `skip` is spent on the lines that cannot be rows of data: a title, or a header.
+    # `skip` is spent on the lines that cannot be rows of data: `sep=`, a title, or a header.
     first = next(row for row in rows if _is_like(row, data))
-    if first is not rows[0]:
-        listing.skipped_lines = min(source.skip, first.line - 1)
+    listing.skipped_lines = min(source.skip, first.line - 1)
     width = len(first.fields)
     tokens, ids = columns.choose_columns(listing, list(map(str, range(width))), index)
     rest = [row for row in rows if row.line > first.line and len(row.fields) == width]
@@ -164,7 +164,17 @@ def _without_header(listing: Listing, rows: list[_HeadRow], index: int | None) -
         for n, field in enumerate(first.fields)
         if n != tokens
     )
-    if is_named and source.skip == listing.skipped_lines and not source.states_none("skip"):
+    if first is rows[0] and 0 < source.skip < first.line:
+        # Only `sep=` and empty lines stand above, so `skip` may be meant for this row.
+        if is_named or words.is_header(token_bytes(first.fields[tokens])):
+            listing.skipped_lines -= 1
+        else:
+            listing.unless_known = (
+                f"starts with {shown(first.fields)} on line {first.line}, which `skip` does not "
+                f"reach. If it is a header, set `skip: {first.line}`. If it is a token, set "
+                "`skip: 0`."
+            )
+    elif is_named and source.skip == listing.skipped_lines and not source.states_none("skip"):
         listing.doubt(
             f"starts with {shown(first.fields)}, which looks like a header, but a `column` given "
             f"by position means that there is none. If it is a header, set `skip: {first.line}`. "

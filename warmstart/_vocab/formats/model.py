@@ -90,6 +90,8 @@ class Listing:
     index: Numbering | None = None
     """A data frame's index that was taken for ids without a word from the job."""
     unread: list[tuple[list[bytes], str, int]] = field(default_factory=list)
+    unless_known: str | None = None
+    """A doubt about the first token, which the other side settles by having it."""
     may_list_reserved: bool = False
     """Whether the first tokens may be rows that a vocabulary of another format would not list."""
     _footer_error: VocabularyError | None = None
