@@ -25,6 +25,14 @@ class Average:
 
 
 @dataclass(frozen=True)
+class IdsOf:
+    """Says that a tensor's values are rows of a vocabulary."""
+
+    vocabulary: str
+    dropped_id: int | None
+
+
+@dataclass(frozen=True)
 class Binding:
     """Says that a source tensor follows vocabularies."""
 
@@ -40,3 +48,9 @@ class Binding:
     """The axes that the job says no vocabulary indexes."""
     average: Average | None = None
     """If it turns out to be one, its new rows are its variable's, and `init` is not used."""
+    ids: IdsOf | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Every vocabulary that it follows."""
+        return [*self.vocabularies.values(), *([self.ids.vocabulary] if self.ids else [])]

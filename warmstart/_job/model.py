@@ -279,14 +279,25 @@ class TensorRule(_JobPart):
     name: Name
     rows: Name | Off | None = None
     cols: Name | Off | None = None
+    ids_of: Name | None = None
+    dropped_id: Annotated[int, BeforeValidator(_not_boolean)] | None = None
     init: Init | None = None
     slot_init: Init | None = None
     slot_of: Name | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.slot_of is None) == (not self.rows and not self.cols):
-            raise ValueError("give `rows` or `cols` (a vocabulary's name), or else `slot_of`")
+        if (self.slot_of is None) != bool(self.rows or self.cols or self.ids_of):
+            raise ValueError(
+                "give `rows`, `cols` or `ids_of` (a vocabulary's name), or else `slot_of`"
+            )
+        if self.dropped_id is not None and not self.ids_of:
+            raise ValueError("`dropped_id` needs `ids_of`")
+        init = self.init if self.ids_of else None
+        while init:
+            if init.kind not in ("zeros", "constant", "values"):
+                raise ValueError(f"{init.kind} makes no ids; use `zeros`, `constant` or `values`")
+            init = init.fallback
         return self
 
 
@@ -533,7 +544,7 @@ class Job(_JobPart):
         known = [*self.vocabularies, *([TOKENIZER_VOCABULARY] if self.tokenizer else [])]
         known += [LABELS_VOCABULARY] if self.labels else []
         for rule in self.tensors:
-            for name in (rule.rows, rule.cols):
+            for name in (rule.rows, rule.cols, rule.ids_of):
                 if name and name not in known:
                     hint = suggest(name, known) or " Define it under `vocabularies`."
                     raise ValueError(

@@ -79,8 +79,8 @@ def _with_ties(
         free_axes = frozenset(axis for name in named for axis in bindings[name].free_axes)
         for name in names:
             own = bindings.get(name, replace(shared, note=f"tied to {leader}"))
-            differs = own.vocabularies != shared.vocabularies or own.init not in (None, shared.init)
-            if differs or name in job.unchanged:
+            differs = (own.vocabularies, own.ids) != (shared.vocabularies, shared.ids)
+            if differs or own.init not in (None, shared.init) or name in job.unchanged:
                 raise JobError(
                     f"The tensors {leader!r} and {name!r} are tied, but the job treats them "
                     "differently. Name only one of them, and the other follows."
@@ -95,7 +95,7 @@ def _check_axes(name: str, tensor: Tensor, binding: Binding) -> None:
             f"Tensor {name!r} holds strings or objects, which cannot be remapped. "
             "Leave it out of `tensors`."
         )
-    if tensor.shape == (0,):
+    if tensor.shape == (0,) and binding.vocabularies:
         raise ShapeError(
             f"Tensor {name!r} is empty. If DeepSpeed ZeRO-3 saved it, it is a placeholder: gather "
             "the weights with the checkpoint's zero_to_fp32.py, and remap the result."

@@ -43,6 +43,7 @@ class InitBuilder:
     tensor: Tensor
     vocabularies: Mapping[int, AlignedRows]
     storage: Storage
+    holds_ids: bool = False
 
     def build(self, init: InitOptions | Initializer | None) -> Initializer:
         if init is None:
@@ -71,13 +72,22 @@ class InitBuilder:
 
     def _default(self, key: str, needed: bool) -> Initializer:
         dtype = self.tensor.dtype
-        if needed and self.tensor.nbytes and holds_whole_numbers(dtype):
+        if needed and self.tensor.nbytes and self.holds_ids:
+            doubt(
+                InitError(
+                    f"Tensor {self.name!r} holds ids and gets new rows, but has no `{key}`. Give "
+                    f"their ids in the new vocabulary, as in `{key}: {{kind: constant, value: 0}}` "
+                    "or with the kind `values`."
+                )
+            )
+        elif needed and self.tensor.nbytes and holds_whole_numbers(dtype):
             doubt(
                 InitError(
                     f"Tensor {self.name!r} is {dtype} and gets new rows, but has no `{key}`. The "
                     "mean of ids, flags or packed bits is none of the new tokens' own. Say what "
                     f"they hold, as in `{key}: {{kind: constant, value: 0}}` or with the kind "
-                    f"`values`. If the rounded mean is right, as for counts, set `{key}: mean`."
+                    f"`values`. If the rounded mean is right, as for counts, set `{key}: mean`. "
+                    "If its values are rows of a vocabulary, name that in `ids_of` too."
                 )
             )
         return Mean()

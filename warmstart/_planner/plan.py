@@ -16,7 +16,7 @@ from warmstart._planner.context import JobContext
 from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
 from warmstart._planner.tensors import PlannedTensor, plan_tensors
-from warmstart._planner.vocabularies import AlignedRows, align_all, indexed_axes
+from warmstart._planner.vocabularies import AlignedRows, align_all, check_followed, indexed_axes
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
     kept = {name: sources.tensors[name] for name in selection.kept}
     bound = bind(job, sources, selection)
     indexed = indexed_axes(kept, bound.bindings)
+    followed = dict.fromkeys(name for binding in bound.bindings.values() for name in binding.names)
+    check_followed(job, followed)
 
     def check(sizes: Mapping[str, Set[int]], moving: Mapping[str, AlignedRows]) -> None:
         doubted = check_entries(context, sources, bound, sizes, moving)
@@ -69,7 +71,7 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
     except VocabularyError:  # The refusal lists what else is known.
         check({name: {axis.size} for name, axis in indexed.items()}, {})
         raise
-    moving = {name: aligned[name] for name in indexed if changes_rows(aligned[name].row_map)}
+    moving = {name: aligned[name] for name in followed if changes_rows(aligned[name].row_map)}
     check({name: rows.old_sizes for name, rows in moving.items()}, moving)
 
     tensors = plan_tensors(context, kept, bound.bindings, aligned)

@@ -13,6 +13,7 @@ from warmstart._job.report import Action
 from warmstart._optimizer_state.averages import averaged_variables
 from warmstart._planner.context import JobContext
 from warmstart._planner.fills import InitBuilder
+from warmstart._planner.ids import Translator
 from warmstart._planner.vocabularies import AlignedRows
 
 
@@ -53,6 +54,7 @@ def plan_tensors(
     }
     averaged = averaged_variables(grown, {**owners, **tensors})
     steps: dict[str, Step] = {}
+    translator, notes = Translator(context, aligned), {}
     for name in sorted(tensors, key=averaged.__contains__):  # Variables before their averages.
         tensor, binding = tensors[name], bindings.get(name)
         if (owner := tensor.alias_of or name) in steps:
@@ -62,12 +64,20 @@ def plan_tensors(
             continue
         vocabularies = {axis: aligned[v] for axis, v in binding.vocabularies.items()}
         maps = {axis: vocabulary.row_map for axis, vocabulary in vocabularies.items()}
+        if binding.ids:
+            tensor, notes[owner] = translator.view(name, tensor, binding.ids, maps)
+        if not maps:
+            steps[owner] = CopyStep(name, tensor)
+            continue
         if name in averaged and isinstance(variable := steps[averaged[name]], RemapStep):
             steps[owner] = RemapStep(owner, tensor, maps, Constant(0), context.job.seed, variable)
             continue
-        initializer = InitBuilder(name, tensor, vocabularies, context.storage).build(binding.init)
+        builder = InitBuilder(name, tensor, vocabularies, context.storage, bool(binding.ids))
+        initializer = builder.build(binding.init)
         if any(row_map.num_missing for row_map in maps.values()):
             initializer.check(name, tensor, maps)
+            if binding.ids:
+                translator.check_fill(name, tensor, binding.ids, initializer)
         steps[owner] = RemapStep(owner, tensor, maps, initializer, context.job.seed)
     return [
         PlannedTensor(
@@ -76,7 +86,7 @@ def plan_tensors(
             "remapped" if name in bindings else "copied",
             tensor.shape,
             steps[tensor.alias_of or name],
-            bindings[name].note if name in bindings else None,
+            bindings[name].note or notes.get(name) if name in bindings else None,
             tie=tensor.alias_of or name,
         )
         for name, tensor in tensors.items()

@@ -1,7 +1,7 @@
 """Aligning a job's vocabularies, each against the tensors that it indexes."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from warmstart._core.arrays import Ids
@@ -19,7 +19,7 @@ from warmstart._core.row_map import RowMap
 from warmstart._core.sizes import MIB
 from warmstart._core.tensor import Tensor
 from warmstart._job.binding import Binding
-from warmstart._job.model import Vocabulary, VocabularySource
+from warmstart._job.model import Job, Vocabulary, VocabularySource
 from warmstart._job.report import VocabularyReport
 from warmstart._planner.context import JobContext
 from warmstart._vocab.align import align_vocabulary, minimum_memory
@@ -73,13 +73,8 @@ def indexed_axes(
     return found
 
 
-def align_all(
-    context: JobContext,
-    tensors: Mapping[str, Tensor],
-    indexed: Mapping[str, IndexedAxis],
-) -> dict[str, Aligned]:
-    job = context.job
-    for name in (name for name in job.vocabularies if job.source and name not in indexed):
+def check_followed(job: Job, followed: Container[str]) -> None:
+    for name in (name for name in job.vocabularies if job.source and name not in followed):
         doubt(
             JobError(
                 f"No tensor follows the vocabulary {name!r}, so no rows would move with it. Add "
@@ -87,6 +82,14 @@ def align_all(
                 "without a `source` only aligns."
             )
         )
+
+
+def align_all(
+    context: JobContext,
+    tensors: Mapping[str, Tensor],
+    indexed: Mapping[str, IndexedAxis],
+) -> dict[str, Aligned]:
+    job = context.job
     # Moving rows has a floor too. With it, a refusal names an amount that is enough for both.
     moving = max(map(_least_to_move, tensors.values()), default=0)
     moving += 3 * RECORD_BYTES * len(tensors)  # Each may get a layout and a file of its own.

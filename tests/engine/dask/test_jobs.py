@@ -9,7 +9,15 @@ import zarr
 import warmstart
 from tests.storage.objects.jobs import Example
 from tests.support.dask_cluster import running_cluster
-from tests.support.jobs import MIB, Unmonitored, churned, read_all, verify, write_safetensors
+from tests.support.jobs import (
+    MIB,
+    Unmonitored,
+    churned,
+    read_all,
+    table_job,
+    verify,
+    write_safetensors,
+)
 from tests.support.s3 import shared_s3
 from tests.support.tensors import assert_same_bits, random_bits
 from warmstart import CancelledError, OutputFormatError
@@ -178,3 +186,12 @@ def test_workers_decode_sharded_arrays_of_the_types_of_ml_dtypes(cluster, tmp_pa
     }
     found = read_all(warmstart.run(job, dask=cluster.address).output)
     assert_same_bits(found["array"], table[::-1])
+
+
+def test_workers_translate_ids(cluster, tmp_path):
+    tokens = [f"t{n}" for n in range(20_000)]
+    ids = np.random.default_rng(0).integers(0, len(tokens), (len(tokens), 3))
+    rule = {"rows": "v", "ids_of": "v"}
+    job = table_job(tmp_path, ids, tokens, tokens[::-1], output="new.zarr", rule=rule)
+    warmstart.run({**job, "max_rows_in_memory": 3000}, dask=cluster.address)
+    assert_same_bits(read_all(tmp_path / "new.zarr")["array"], len(tokens) - 1 - ids[::-1])

@@ -71,8 +71,8 @@ class _Search:
         """Sizes that recur all over a model. A square table may have none: tags by tags."""
         widths = {1}
         for name, binding in self.tables.items():
-            shape = self.tensors[name].shape
-            counts = {shape[axis] for axis in binding.vocabularies}
+            shape = () if binding.ids else self.tensors[name].shape
+            counts = {size for axis, size in enumerate(shape) if axis in binding.vocabularies}
             widths |= {
                 size
                 for axis, size in enumerate(shape[:2])
@@ -121,20 +121,23 @@ class _Search:
             axes = [
                 axis
                 for axis in self._axes_of_old_size(name)
-                if axis not in binding.vocabularies
+                if axis not in {*binding.vocabularies, *binding.free_axes}
                 and (is_named_pairwise(name) or shape[axis] not in self._widths)
             ]
             # A table of two vocabularies has its width behind them.
             is_cube = len({*binding.vocabularies.values()}) == 1 and len(set(shape)) == 1
-            if not axes or binding.free_axes or (len(binding.vocabularies) > 1 and not is_cube):
+            is_stated = binding.free_axes and binding.vocabularies
+            if not axes or is_stated or (len(binding.vocabularies) > 1 and not is_cube):
                 continue
             found = (
                 f"Tensor {name!r} {list(shape)} has the old size of {self.vocabulary!r} on axis "
-                f"{axes[0]} too, which would stay in the old order."
+                f"{axes[0]}{' too' * bool(binding.vocabularies)}, which would stay in the old "
+                "order."
             )
             key = next((k for a, k in enumerate(AXIS_KEYS) if a not in binding.vocabularies), None)
             remedy = self._beyond_reach([name])
             if axes[0] < len(AXIS_KEYS):
+                key = AXIS_KEYS[axes[0]]
                 remedy = f"add `{key}: {self.vocabulary}` to its rule in `tensors`"
             otherwise = f" If not, add `{key}: false`." if key else ""
             yield f"{found} If the vocabulary indexes that axis, {remedy}.{otherwise}"
@@ -163,17 +166,19 @@ class _Search:
             )
 
     def _rule_for(self, names: list[str], axes: tuple[int, ...], size: int) -> str:
-        table, axis = next(iter(self._own_tables.items()))
+        table, axis = next(iter(self._own_tables.items()), (None, 0))
         if axes[-1] >= len(AXIS_KEYS):
             return self._beyond_reach(names)
-        if size != self.tensors[table].shape[axis]:
+        if table and size != self.tensors[table].shape[axis]:
             return (
                 f"it lacks reserved or spare rows that {table!r} has: define a second vocabulary "
                 "without those, and name it with that under `tensors`"
             )
         keys = ", ".join(f"{AXIS_KEYS[axis]}: {self.vocabulary}" for axis in axes)
         rules = (f"`{{name: {_quoted(name)}, {keys}}}`" for name in names[:_MAX_LISTED])
-        return f"add {', '.join(rules)} to `tensors`"
+        are_whole = any(self.tensors[name].dtype.kind in "iu" for name in names)
+        ids = ", with `ids_of` where the values are rows of a vocabulary" * are_whole
+        return f"add {', '.join(rules)} to `tensors`{ids}"
 
     def _beyond_reach(self, names: list[str]) -> str:
         return (

@@ -40,7 +40,7 @@ def check_entries(
     if not sizes:
         return set()
     unaccounted = set(bound.unaccounted) - sources.slots.keys()
-    moved = {n for n, b in bound.bindings.items() if sizes.keys() & b.vocabularies.values()}
+    moved = {n for n, b in bound.bindings.items() if sizes.keys() & b.names}
     _check_overlaps(sources, unaccounted, moved)
     entries = sources.carried_entries(context.job)
     _notice_sizes(entries, aligned)
