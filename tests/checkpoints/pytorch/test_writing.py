@@ -14,8 +14,8 @@ from tests.support.advice import offered
 from tests.support.jobs import verify
 from warmstart._checkpoints.pickles.nodes import mapping
 from warmstart._checkpoints.pickles.writer import write_pickle
+from warmstart._checkpoints.torch.archive import archive_segments
 from warmstart._checkpoints.torch.views import encode
-from warmstart._checkpoints.torch.zip_writer import archive_segments
 from warmstart._core.layout import Computed, TensorBytes
 
 pytestmark = pytest.mark.heavy

@@ -12,10 +12,9 @@ from warmstart._checkpoints.dcp.index import Chunk, ChunkSpan
 from warmstart._checkpoints.file_range import FileRange
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.torch.archive import TorchArchive
+from warmstart._checkpoints.torch.archive import TorchArchive, archive_segments
 from warmstart._checkpoints.torch.tensors import open_tensor
 from warmstart._checkpoints.torch.views import decode, encode, is_tensor
-from warmstart._checkpoints.torch.zip_writer import archive_segments
 from warmstart._core.arrays import Array, Ids, bytes_of
 from warmstart._core.boxes import Box, Shape, grid, shape_of, whole
 from warmstart._core.crc import Bytes, crc_of

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from warmstart._checkpoints.file_range import FileRange
@@ -11,8 +11,10 @@ from warmstart._checkpoints.pickles.reader import Pickle, read_pickle
 from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.stored import CheckedRange
 from warmstart._checkpoints.zip_archive import LOCAL_HEADER, ZipArchive
+from warmstart._checkpoints.zip_writer import Part, zip_segments
 from warmstart._core.crc import crc_of
 from warmstart._core.errors import UnknownFormatError, UnsupportedError
+from warmstart._core.layout import Segment
 from warmstart._core.sizes import MIB
 
 
@@ -84,3 +86,11 @@ class TorchArchive(ZipArchive):
     def _compare(self, name: str, crc: int) -> None:
         if self.records[name].CRC not in (0, crc):
             raise damaged(self.label, f"its record {name!r} does not match its checksum")
+
+
+def archive_segments(pickled: bytes, storages: Mapping[str, Part]) -> list[Segment]:
+    """The archive whose pickle knows each of `storages` by its key."""
+    members: dict[str, Part] = {"data.pkl": pickled, "byteorder": b"little"}
+    members |= {f"data/{key}": storage for key, storage in storages.items()}
+    members["version"] = b"3\n"
+    return zip_segments({f"archive/{name}": [part] for name, part in members.items()})

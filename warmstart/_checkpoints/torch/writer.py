@@ -9,6 +9,7 @@ from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.pickles.nodes import Node, call
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import check_dtypes
+from warmstart._checkpoints.torch.archive import archive_segments
 from warmstart._checkpoints.torch.entries import named_values
 from warmstart._checkpoints.torch.modules import resize_modules
 from warmstart._checkpoints.torch.placement import place_in_tree, prefix_of
@@ -16,7 +17,7 @@ from warmstart._checkpoints.torch.reader import Leaf, TorchExtras
 from warmstart._checkpoints.torch.tensors import RefusedTensor
 from warmstart._checkpoints.torch.tree import Place
 from warmstart._checkpoints.torch.views import DTYPES, View, encode
-from warmstart._checkpoints.torch.zip_writer import CarriedRecord, archive_segments
+from warmstart._checkpoints.zip_writer import CarriedRecord
 from warmstart._core.errors import RenameError
 from warmstart._core.findings import doubt, notice
 from warmstart._core.layout import Layout, OutputTensor, PackedFile, TensorBytes

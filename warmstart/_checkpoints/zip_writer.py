@@ -1,4 +1,4 @@
-"""A `torch.save` archive as segments that can be written in one pass.
+"""An uncompressed zip archive as segments that can be written in one pass.
 
 `zipfile` cannot do this: the bytes come later, from the engine. Each record's checksum follows
 its data, as in PyTorch's own files.
@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from warmstart._core.crc import crc_of
+from warmstart._core.crc import crc_of, join_crcs
 from warmstart._core.layout import Computed, Segment, Streamed, TensorBytes, segment_size
 
 _ALIGNMENT = 64  # For `torch.load(mmap=True)`.
@@ -22,30 +22,37 @@ _FIRST_OF_1980 = 0x21
 
 @dataclass(frozen=True)
 class CarriedRecord(Streamed):
-    """A storage that is copied from another archive, with the checksum that it has there."""
+    """A member that is copied from another archive, with the checksum that it has there."""
 
     crc: int
 
 
-_RecordContent = bytes | TensorBytes | CarriedRecord
+Part = bytes | TensorBytes | CarriedRecord
+
+
+def _crc(part: Part, checksums: Mapping[str, int]) -> int:
+    if isinstance(part, bytes):
+        return crc_of("crc32", part)
+    if isinstance(part, CarriedRecord):
+        return part.crc
+    return checksums[part.name] if part.size else 0
 
 
 @dataclass(frozen=True)
 class _ZipRecord:
     name: bytes
-    content: _RecordContent
+    parts: Sequence[Part]
     offset: int
 
     @property
     def size(self) -> int:
-        return segment_size(self.content)
+        return sum(map(segment_size, self.parts))
 
     def crc(self, checksums: Mapping[str, int]) -> int:
-        if isinstance(self.content, bytes):
-            return crc_of("crc32", self.content)
-        if isinstance(self.content, CarriedRecord):
-            return self.content.crc
-        return checksums[self.content.name] if self.size else 0
+        crc = _crc(self.parts[0], checksums)
+        for part in self.parts[1:]:
+            crc = join_crcs("crc32", crc, _crc(part, checksums), segment_size(part))
+        return crc
 
     def local_header(self) -> bytes:
         extra = struct.pack("<HHQQ", 1, 16, 0, 0) if self.size >= _FULL else b""
@@ -67,17 +74,14 @@ class _ZipRecord:
         return b"PK\x01\x02" + struct.pack("<6H3I5H2I", *fields, *places) + self.name + extra
 
 
-def archive_segments(pickled: bytes, storages: Mapping[str, _RecordContent]) -> list[Segment]:
-    """The archive whose pickle knows each of `storages` by its key."""
-    contents: dict[str, _RecordContent] = {"data.pkl": pickled, "byteorder": b"little"}
-    contents |= {f"data/{key}": storage for key, storage in storages.items()}
-    contents["version"] = b"3\n"
+def zip_segments(members: Mapping[str, Sequence[Part]]) -> list[Segment]:
+    """For a layout whose `checksum` is crc32."""
     segments: list[Segment] = []
     records = []
     offset = 0
-    for name, content in contents.items():
-        record = _ZipRecord(f"archive/{name}".encode(), content, offset)
-        parts = (record.local_header(), content, _computed(record.descriptor))
+    for name, content in members.items():
+        record = _ZipRecord(name.encode(), content, offset)
+        parts = (record.local_header(), *content, _computed(record.descriptor))
         records.append(record)
         segments += parts
         offset += sum(map(segment_size, parts))
