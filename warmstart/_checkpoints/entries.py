@@ -1,23 +1,30 @@
 """A checkpoint's entries: its named values that are not plain tensors, such as a token map."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import TypeVar
 
+from warmstart._checkpoints.token_maps import Replacement, TokenMap
 from warmstart._core.boxes import Shape
 from warmstart._core.memory import require_memory
 from warmstart._core.sizes import MIB
 
 MAX_ENTRIES = 10_000
-"""Of one checkpoint, outermost first."""
+"""Of one checkpoint, outermost first. Behind these, only `unusual` values are entries."""
 MAX_MEMBERS = 1000
-"""A dict or list with more members is data, and they are no entries of their own."""
+"""A dict or list with more members is data, and only `unusual` ones are entries of their own."""
 MAX_FIELDS = 32
 """Of a record: a member that is itself a small dict, tuple or object."""
+MAX_ALIKE = 32
 ALPHABET = "alphabet"
 _JSON_GROWTH = 24
 
+Place = TypeVar("Place")
 Item = tuple[object, ...]
 """A member alone, or a key and its value. Text, bytes and numbers stand for themselves,
 and a record is a dict, a list or a tuple of those."""
@@ -41,10 +48,21 @@ class Entry:
     """Reads it. A pickled object may hold several, and a dict's members are entries too."""
     memory: Callable[[], int] = int
     """What `contents` takes, if that is much."""
-    number: int | None = None
-    """Its value, if it is an integer, such as a size."""
+    number: Callable[[], int | None] = lambda: None
+    """Reads its value, if that is an integer, such as a size."""
     tensors: tuple[str, ...] = ()
     """If it is stored as tensors, as a lookup table is, their names. A job uses those."""
+    token_map: Callable[[], TokenMap] | None = None
+    """Opens it for `stored_in`, or raises `NotRewritable`."""
+    resized: Callable[[int], Replacement] | None = None
+    """Gives it another number, for `size_in`."""
+    place: Hashable = None
+    """The same for the names of one object, if it may have several."""
+    within: str | None = None
+    """The entry that holds it, if its own name does not start with that one's."""
+    is_removable: bool = True
+    is_kept_true: bool = False
+    """Whether it is a size that its format changes with the weights, as a module's own are."""
 
     @classmethod
     def of(cls, content: Content, *tensors: str) -> "Entry":
@@ -52,7 +70,19 @@ class Entry:
 
     @property
     def can_be_left_out(self) -> bool:
-        return self.number is None and not self.tensors
+        return self.is_removable and not self.tensors
+
+
+def key_pattern(key: object) -> object:
+    """The same for keys that are numbered, as those of a log are."""
+    return key if isinstance(key, str) and not key[-1:].isdigit() else None
+
+
+def unusual(kinds: Callable[[], Iterable[tuple[Place, Hashable]]]) -> list[Place]:
+    """Those whose kind few others have, as a token map among many records."""
+    counts = Counter(kind for _, kind in kinds())
+    rare = {kind for kind, count in counts.items() if count <= MAX_ALIKE}
+    return [*islice((at for at, kind in kinds() if kind in rare), MAX_MEMBERS)] if rare else []
 
 
 def json_entry(value: object) -> Entry:
@@ -88,8 +118,16 @@ def _json_contents(root: object) -> Iterator[Content]:
             yield listed("list", value)
         elif isinstance(value, dict):
             yield _mapped(value)
-        if isinstance(value, dict | list) and len(value) <= MAX_MEMBERS:
-            pending += value.values() if isinstance(value, dict) else value
+        if isinstance(value, dict | list):
+            members = value.values() if isinstance(value, dict) else value
+            pending += members if len(value) <= MAX_MEMBERS else unusual(partial(_kinds, members))
+
+
+def _kinds(members: Iterable[object]) -> Iterator[tuple[object, tuple[type, type]]]:
+    for member in members:
+        if isinstance(member, dict | list):
+            first = next(iter(member.values() if isinstance(member, dict) else member), None)
+            yield member, (type(member), type(first))
 
 
 def listed(

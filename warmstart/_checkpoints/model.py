@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.token_maps import Replacement
 from warmstart._core.boxes import Shape
 from warmstart._core.layout import Layout, OutputTensor
 from warmstart._core.row_map import RowMap
@@ -145,6 +146,8 @@ class OutputRequest:
     """The source's entries to leave out."""
     unchanged: Set[str] = frozenset()
     """The source's entries that the job says are right as they are."""
+    replacements: Mapping[str, Replacement] = field(default_factory=dict)
+    """What the source's entries have made of their new tokens and sizes."""
     row_maps: Mapping[str, RowMap] = field(default_factory=dict)
     """For each source tensor whose first axis is remapped."""
     as_folder: bool = False

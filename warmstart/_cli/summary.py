@@ -47,6 +47,9 @@ def _vocabulary(name: str, report: VocabularyReport) -> Iterator[Line]:
         yield [f"  The kept tokens cover {int(report.coverage * 1e4) / 1e4:.2%} of the corpus."]
     if report.tokens_saved is not None:
         yield [f"  With the learned tokens, the corpus takes {report.tokens_saved:.1%} fewer."]
+    rewritten = [*report.stored_in, *(f"{name} = {size}" for name, size in report.sizes.items())]
+    if rewritten:
+        yield ["  ", Styled("rewritten", "cyan"), "  ", ", ".join(rewritten)]
 
 
 def _sample(tokens: Sequence[str], count: int) -> str:

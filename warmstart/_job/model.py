@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ByteSize,
@@ -189,29 +190,44 @@ class VocabularySource(_JobPart):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.path is None) == (self.tokens is None):
+        if self.path is not None and self.tokens is not None:
             raise ValueError("give either `path` or `tokens`")
         for key in ("format", "encoding", "column", "id_column"):
             if self.tokens is not None and getattr(self, key) is not None:
                 raise ValueError(f"`{key}` describes a file; remove it, or give `path`")
         return self
 
+    @property
+    def gives_tokens(self) -> bool:
+        """Only `old` may not, if the vocabulary is `stored_in` the checkpoint."""
+        return self.path is not None or self.tokens is not None
+
     def states_none(self, key: Literal["skip", "skip_last"]) -> bool:
         """Unlike the default, a 0 that the job states says that there is nothing to leave out."""
         return key in self.model_fields_set and getattr(self, key) == 0
 
 
-StatedSource = Annotated[
+def _with_tokens(source: VocabularySource) -> VocabularySource:
+    if not source.gives_tokens:
+        raise ValueError("give either `path` or `tokens`")
+    return source
+
+
+StatedSide = Annotated[
     VocabularySource,
     BeforeValidator(_source_shorthand, json_schema_input_type=str | Tokens | VocabularySource),
 ]
+StatedSource = Annotated[StatedSide, AfterValidator(_with_tokens)]
+_FILE_KEYS = ("format", "encoding", "column", "skip", "skip_last", "limit")
 
 
 class Vocabulary(_JobPart):
     """An old and a new vocabulary to align."""
 
-    old: StatedSource
+    old: StatedSide = VocabularySource()
     new: StatedSource
+    stored_in: Patterns = []
+    size_in: Patterns = []
     mode: Mode = "replace"
     save_vocab: Location | None = None
     save_map: Location | None = None
@@ -221,6 +237,13 @@ class Vocabulary(_JobPart):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not self.old.gives_tokens:
+            if not self.stored_in:
+                raise ValueError("give `old` either `path` or `tokens`, or else set `stored_in`")
+            for key in (key for key in _FILE_KEYS if getattr(self.old, key)):
+                raise ValueError(f"`{key}` of `old` describes a file; remove it, or give `path`")
+            if self.old.id_column not in (None, "index", "values"):
+                raise ValueError("`id_column` of a stored mapping is `index` or `values`")
         if self.new.padding is not None:
             raise ValueError("`padding` is for `old`; give `new` `num_rows` or `pad_to_multiple`")
         if self.old.pad_to_multiple is not None:
@@ -539,6 +562,8 @@ class Job(_JobPart):
             for key in _CHECKPOINT_KEYS:
                 if getattr(self, key):
                     raise ValueError(f"`{key}` needs `source`, the checkpoint to read")
+            if any(spec.stored_in or spec.size_in for spec in self.vocabularies.values()):
+                raise ValueError("`stored_in` and `size_in` need `source`, the checkpoint to read")
             if not self.vocabularies:
                 raise ValueError("it is empty; give `source`, `vocabularies` or both")
         known = [*self.vocabularies, *([TOKENIZER_VOCABULARY] if self.tokenizer else [])]

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Action = Literal["copied", "remapped", "renamed", "joined", "converted", "excluded", "dropped"]
+Action = Literal[
+    "copied", "remapped", "rewritten", "renamed", "joined", "converted", "excluded", "dropped"
+]  # fmt: skip
 StrategyName = Literal["copy", "gather", "two_pass", "compute"]
 
 
@@ -20,6 +22,8 @@ class VocabularyReport(BaseModel):
     num_rows: int = Field(description="The size to build the new model with.")
     missing_sample: list[str] = Field(description="Some new tokens, escaped for display.")
     dropped_sample: list[str] = Field(description="Some lost tokens, escaped for display.")
+    stored_in: list[str] = Field([], description="The entries that hold its new tokens.")
+    sizes: dict[str, int] = Field({}, description="The new value of each entry of `size_in`.")
     matches: dict[str, int] = Field({}, description="For a tokenizer: matches of each kind.")
     coverage: float | None = Field(
         None, description="For a trim to a corpus: the share of its tokens that are kept whole."

@@ -37,9 +37,11 @@ def lay_out(context: JobContext, plan: Plan) -> list[Output]:
     for name, vocabulary in job.vocabularies.items():
         aligned = plan.vocabularies[name]
         assert isinstance(aligned, Aligned)
-        if job.output and aligned.reordered and not vocabulary.save_vocab:
+        is_stored = any(r.vocabulary == name and r.number is None for r in plan.rewrites)
+        if job.output and aligned.reordered and not (vocabulary.save_vocab or is_stored):
+            cause = f"mode {vocabulary.mode}" if vocabulary.mode != "replace" else "`stored_in`"
             raise JobError(
-                f"With mode append, the output's rows of {name!r} are in another order than the "
+                f"With {cause}, the output's rows of {name!r} are in another order than the "
                 "`new` vocabulary, which would fit in size and be wrong. Set `save_vocab` "
                 "(--save-vocab), and train with that file."
             )
@@ -84,6 +86,9 @@ def _checkpoint(context: JobContext, plan: Plan, source: Source) -> Output:
         context.unrecorded_storage(),
         excluded=sources.own_names(sources.excluded_entries(context.job), source),
         unchanged=sources.own_names(sources.unchanged_entries(context.job), source),
+        replacements={
+            r.home.own_name: r.replacement for r in plan.rewrites if r.home.source is source
+        },
         row_maps={
             sources.homes[tensor.sources[0]].own_name: tensor.step.maps[0]
             for tensor in planned.values()

@@ -1,6 +1,6 @@
 """What a job makes: its aligned vocabularies and its output tensors, wherever they go."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from warmstart._core.errors import VocabularyError
@@ -15,6 +15,7 @@ from warmstart._planner.checks.stale_entries import check_entries
 from warmstart._planner.context import JobContext
 from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
+from warmstart._planner.stored import Rewrite, Stored
 from warmstart._planner.tensors import PlannedTensor, plan_tensors
 from warmstart._planner.vocabularies import AlignedRows, align_all, check_followed, indexed_axes
 
@@ -48,12 +49,15 @@ class Plan:
     dropped: dict[str, str]
     """Source tensors that the job cannot keep, each with the reason."""
     side_files: Mapping[str, Segment]
+    rewrites: Sequence[Rewrite] = ()
 
 
 def make_plan(context: JobContext, expansion: Expansion) -> Plan:
     job, sources = context.job, expansion.sources
     context.budget.promised = sources.entry_memory(job)
     selection = expansion.select(job)
+    stored = Stored(job, sources, selection.bindings)
+    selection = stored.selection(selection)
     kept = {name: sources.tensors[name] for name in selection.kept}
     bound = bind(job, sources, selection)
     indexed = indexed_axes(kept, bound.bindings)
@@ -61,20 +65,23 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
     check_followed(job, followed)
 
     def check(sizes: Mapping[str, Set[int]], moving: Mapping[str, AlignedRows]) -> None:
-        doubted = check_entries(context, sources, bound, sizes, moving)
+        doubted = check_entries(context, sources, bound, sizes, moving, stored.entries)
         others = replace(bound, unaccounted=[n for n in bound.unaccounted if n not in doubted])
         check_left_behind(kept, others, sizes)
         check_absent_chunks(context, sources, kept, bound)
 
     try:
-        aligned = {**expansion.vocabularies, **align_all(context, kept, indexed)}
+        own = align_all(context, kept, indexed, stored.vocabularies)
     except VocabularyError:  # The refusal lists what else is known.
         check({name: {axis.size} for name, axis in indexed.items()}, {})
         raise
+    aligned = {**expansion.vocabularies, **own}
     moving = {name: aligned[name] for name in followed if changes_rows(aligned[name].row_map)}
     check({name: rows.old_sizes for name, rows in moving.items()}, moving)
 
-    tensors = plan_tensors(context, kept, bound.bindings, aligned)
+    stored.check_fills(bound.bindings)
+    rewrites = stored.rewrites(own, context.budget)
+    tensors = stored.with_new_values(plan_tensors(context, kept, bound.bindings, aligned), rewrites)
     dropped: dict[str, str] = {}
     if job.rename:
         from warmstart._planner.renames.rules import apply_renames
@@ -85,4 +92,4 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
 
         tensors, dropped = convert_recurrent(job.rnn, tensors, bound.variable_of, sources)
     excluded = [name for name in sources.tensors if name not in kept]
-    return Plan(sources, aligned, tensors, excluded, dropped, expansion.side_files)
+    return Plan(sources, aligned, tensors, excluded, dropped, expansion.side_files, rewrites)

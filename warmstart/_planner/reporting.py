@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from warmstart._job.report import Report, StrategyName, TensorReport
+from warmstart._job.report import Report, StrategyName, TensorReport, VocabularyReport
 from warmstart._planner.plan import Plan
 from warmstart._planner.scheduling import Schedules
 from warmstart._planner.tensors import PlannedTensor
@@ -36,11 +36,20 @@ def planned_report(plan: Plan, schedules: Schedules, written: Collection[str]) -
         if name not in used
     ]
     return Report(
-        vocabularies={name: aligned.report for name, aligned in plan.vocabularies.items()},
+        vocabularies={name: _vocabulary(plan, name) for name in plan.vocabularies},
         tensors=reports,
         scratch_bytes=schedules.scratch_bytes,
         projected_memory=schedules.projected_memory,
     )
+
+
+def _vocabulary(plan: Plan, name: str) -> VocabularyReport:
+    own = [rewrite for rewrite in plan.rewrites if rewrite.vocabulary == name]
+    entries = {
+        "stored_in": [rewrite.name for rewrite in own if rewrite.number is None],
+        "sizes": {rewrite.name: rewrite.number for rewrite in own if rewrite.number is not None},
+    }
+    return plan.vocabularies[name].report.model_copy(update=entries)
 
 
 def _made(planned: PlannedTensor, strategy: StrategyName) -> TensorReport:

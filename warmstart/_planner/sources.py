@@ -102,14 +102,15 @@ class Sources:
         homes = (self.entries[name][0] for name in entries)
         return {home.own_name for home in homes if home.source is source}
 
-    def carried_entries(self, job: Job) -> dict[str, Entry]:
+    def carried_entries(self, job: Job, rewritten: Iterable[str] = ()) -> dict[str, Entry]:
         """Those that an output will hold, unless the job speaks of them or of what holds them."""
-        stated = [*self.excluded_entries(job), *self.unchanged_entries(job)]
+        stated = [*self.excluded_entries(job), *self.unchanged_entries(job), *rewritten]
         settled = {s: self.own_names(stated, s) for s in self.all if s.keeps_format}
         return {
             name: entry
             for name, ((source, own), entry) in (self.entries.items() if settled else ())
             if source in settled
+            and entry.within not in settled[source]
             and settled[source].isdisjoint(accumulate(own.split("."), "{}.{}".format))
         }
 

@@ -27,6 +27,7 @@ from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.needs import memory_for_vocabularies
 from warmstart._vocab.sides.reserved import IndexedAxis
+from warmstart._vocab.stored.vocabulary import StoredVocabulary
 
 
 class AlignedRows(Protocol):
@@ -88,6 +89,7 @@ def align_all(
     context: JobContext,
     tensors: Mapping[str, Tensor],
     indexed: Mapping[str, IndexedAxis],
+    stored: Mapping[str, StoredVocabulary],
 ) -> dict[str, Aligned]:
     job = context.job
     # Moving rows has a floor too. With it, a refusal names an amount that is enough for both.
@@ -105,6 +107,8 @@ def align_all(
             raise budget.refusal(enough(), "for this job")
         threads, overhead = context.settings.thread_count, budget.limit - memory + moving
         space = Workspace(storage, scratch, context.monitor, memory, threads, overhead, enough)
+        if name in stored:
+            return stored[name].align(space, indexed.get(name))
         return align_vocabulary(name, vocabulary, space, indexed.get(name))
 
     aligned, errors = {}, []
@@ -120,5 +124,7 @@ def align_all(
 
 
 def _least_to_move(tensor: Tensor) -> int:
+    if tensor.dtype.hasobject:  # Its format carries it over in pieces.
+        return 8 * MIB
     width = math.prod(tensor.shape) // max(1, *tensor.shape[:2], 1)
     return tensor.read_memory + 100 * width + 8 * MIB

@@ -1,5 +1,6 @@
 """From a job's vocabulary to a row map."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -38,9 +39,16 @@ def minimum_memory(spec: Vocabulary, storage: Storage) -> int:
 
 
 def align_vocabulary(
-    name: str, spec: Vocabulary, space: Workspace, indexed: IndexedAxis | None
+    name: str,
+    spec: Vocabulary,
+    space: Workspace,
+    indexed: IndexedAxis | None,
+    read: Callable[[Workspace], tuple[TokenList, TokenList]] | None = None,
 ) -> Aligned:
-    """Align `spec`, whose paths are absolute. The result works until the scratch is closed."""
+    """Align `spec`, whose paths are absolute. The result works until the scratch is closed.
+
+    `read` gives the old and the new tokens, if `spec` alone does not.
+    """
     storage, overhead = space.storage, space.overhead
     enough = space.enough or (lambda: overhead + memory_for_vocabularies([spec], storage))
     sizes = [(source, _size(source, storage)) for source in (spec.old, spec.new)]
@@ -51,7 +59,7 @@ def align_vocabulary(
     # The size of a text file tells enough to refuse before reading it.
     text_bytes = sum(size for source, size in sizes if format_of(source) == "text")
     space.fit_to(2 * text_bytes, f"for vocabulary {name!r}")
-    old_tokens, new_tokens = read_both(name, spec.old, spec.new, space)
+    old_tokens, new_tokens = read(space) if read else read_both(name, spec.old, spec.new, space)
     try:
         old = old_side(old_tokens, indexed)
     except VocabSizeError:

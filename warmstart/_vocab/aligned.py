@@ -28,7 +28,7 @@ class Aligned:
     row_map: RowMap
     report: VocabularyReport
     reordered: bool
-    """Whether `append` gave a token another row than `new` does."""
+    """Whether some token has another row than `new` gives it."""
     _old: Side
     _output: Side
     _column: str | None
@@ -39,6 +39,11 @@ class Aligned:
     def old_sizes(self) -> set[int]:
         old = self._old
         return {old.tokens.count, old.num_tokens, old.used_rows, old.num_rows}
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        """The source's and the output's."""
+        return self._old, self._output
 
     def vocab_file(self, url: str) -> PackedFile:
         """`save_vocab`. Refuses at once what the format of `url` cannot hold."""

@@ -98,7 +98,7 @@ ORDINARY = {
 def refusal_of(*arguments, **keys):
     with pytest.raises(warmstart.WarmstartError) as refusal:
         remap(*arguments, **keys)
-    assert [problem["code"] for problem in refusal.value.problems] == ["stale_entry"]
+    assert {problem["code"] for problem in refusal.value.problems} == {"stale_entry"}
     return refusal.value
 
 
@@ -114,7 +114,8 @@ def check_both_answers(source, **keys):
     error = refusal_of(source, kept, "emb", **keys)
     assert not kept.exists()
     remap(source, kept, "emb", **keys, **offered(error, "unchanged"))
-    remap(source, dropped, "emb", **keys, **offered(error, "exclude"))
+    sizes = offered(error, "size_in")["size_in"] if "size_in" in str(error) else []
+    remap(source, dropped, "emb", **keys, **offered(error, "exclude"), unchanged=sizes)
     remap(dropped, source.with_stem("unused"), dry_run=True)
     outputs = load(kept), load(dropped)
     for output in outputs:
@@ -279,12 +280,61 @@ def test_a_companion_and_a_pickled_module_are_looked_into(tmp_path):
     assert load(tmp_path / "new-ids.pt") is None
 
 
-def test_a_stale_size_is_reported_with_its_change(tmp_path):
-    torch.save({"emb": TABLE, "epoch": 7, "hyper": {"n_items": 7}}, tmp_path / "old.pt")
-    paths = tmp_path / "old.pt", tmp_path / "new.pt"
-    (warning,) = remap(*paths, "emb").warnings
-    assert "keeps 'hyper.n_items', with" in warning and "by +4" in warning
-    assert not remap(*paths, "emb", overwrite=True, unchanged=["hyper.n_items"]).warnings
+@pytest.mark.parametrize(
+    "name", ["n_items", "num_skus", "vocab_size", "itemnum", "ntoken", "item_size", "numClasses"]
+)
+@pytest.mark.parametrize("make", [int, torch.tensor])
+def test_a_stale_size_is_refused_then_changed_or_kept(tmp_path, name, make):
+    settings = ["epoch", "num_layers", "batch_size", "item_dim", "embedding_size", "n_users"]
+    hyper = dict(zip([*settings, name], map(make, [7] * 7), strict=True)) | {
+        "lr": torch.tensor(0.5)
+    }
+    torch.save({"emb": TABLE, "user_table": TABLE.clone(), "hyper": hyper}, tmp_path / "old.pt")
+    arguments, keys = (tmp_path / "old.pt", tmp_path / "new.pt", "emb"), {"overwrite": True}
+    error = refusal_of(*arguments, unchanged=["user_table"])
+    assert offered(error, "size_in") == {"size_in": [f"hyper.{name}"]} and "by +4" in str(error)
+    remap(*arguments, **keys, unchanged=["user_table", *offered(error, "unchanged")["unchanged"]])
+    assert load(arguments[1])["hyper"] == hyper
+    vocabularies = {"items": {"old": OLD, "new": NEW, **offered(error, "size_in")}}
+    remap(*arguments, **keys, unchanged=["user_table"], vocabularies=vocabularies)
+    assert load(arguments[1])["hyper"] == hyper | {name: 11}
+
+
+CROWDS = {
+    "numbers": {f"loss {step}": 0.5 for step in range(1500)},
+    "records": {f"step{step}": {"step": step} for step in range(1500)},
+    "histories": {f"{user}x": [user, 1] for user in range(1500)},
+    "many lists": {f"run{run}": {f"log{n}": [n] for n in range(30)} for run in range(400)},
+}
+
+
+@pytest.mark.parametrize("crowd", CROWDS)
+def test_a_map_is_found_among_any_number_of_other_values(tmp_path, crowd):
+    state = CROWDS[crowd] | {"data": {"vocab": {"stoi": rows(OLD), "n_items": 7}}}
+    torch.save({"emb": TABLE, "state": state}, tmp_path / "old.pt")
+    arguments = tmp_path / "old.pt", tmp_path / "new.pt", "emb"
+    with pytest.raises(warmstart.StaleEntryError) as refusal:
+        remap(*arguments)
+    keys = offered(refusal.value, "stored_in") | offered(refusal.value, "size_in")
+    remap(*arguments, vocabularies={"items": {"new": NEW, **keys}})
+    state["data"] = {"vocab": {"stoi": rows(NEW), "n_items": 11}}
+    assert load(arguments[1])["state"] == state
+
+
+REWRITTEN = ["dict", "reversed dict", "list", "tuple", "namespace", "numpy text keys"]
+
+
+@pytest.mark.parametrize("kind", [*REWRITTEN, "counter", "set", "counts", "frame", "tuple keys"])
+def test_stored_in_is_offered_for_what_it_can_rewrite(tmp_path, kind):
+    torch.save({"emb": TABLE, "value": STALE[kind]}, tmp_path / "old.pt")
+    arguments = tmp_path / "old.pt", tmp_path / "new.pt", "emb"
+    error = refusal_of(*arguments)
+    if kind in REWRITTEN:
+        vocabularies = {"items": {"old": OLD, "new": NEW, **offered(error, "stored_in")}}
+        remap(*arguments, vocabularies=vocabularies)
+        assert_rows_moved(TABLE, load(arguments[1])["emb"])
+    else:
+        assert "stored_in" not in str(error)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The dicts, lists and arrays in a pickled value, as far as they can be read without its code."""
 
 import codecs
-import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -34,6 +33,7 @@ from warmstart._checkpoints.pickles.nodes import (
 from warmstart._core.boxes import Shape
 from warmstart._core.sizes import MIB
 
+_Bytes = bytes | bytearray | memoryview
 _MAX_RANK = 64
 _TOKEN_DTYPE = re.compile(r"[iu][1248]|f[48]|[US][1-9]\d{0,3}")
 _RANGES = ("builtins.range", "__builtin__.xrange")
@@ -59,7 +59,7 @@ def own_content(value: object) -> Content | None:
 
 
 def entry_of_text(value: object) -> Entry | None:
-    if isinstance(value, Blob) and value.instruction[0] in pickle.BINUNICODE + pickle.BINUNICODE8:
+    if isinstance(value, Blob) and value.is_text:
         return text_entry(value.content)
     return text_entry(value) if isinstance(value, str) else None
 
@@ -119,27 +119,34 @@ def record(value: object) -> object:
 
 
 def plain(value: object) -> object:
+    if scalar := scalar_of(value):
+        data = scalar.data
+        data = data.encode("latin1", "replace") if isinstance(data, str) else data
+        return next(iter(values_in(scalar.dtype, data, 0, 1)), value)
+    return bytes(bytes_in(value)) if maker_of(value) == str(ENCODE) else value
+
+
+def scalar_of(value: object) -> Scalar | None:
+    """A numpy scalar, also where the reader has left it a node."""
     if isinstance(value, Scalar):
-        data = value.data.encode("latin1", "replace") if isinstance(value.data, str) else value.data
-        return next(iter(_numpy_items(value.dtype, data, [0])), (value,))[0]
+        return value
     match maker_of(value), value:
         case "numpy._core.multiarray.scalar" | "numpy.core.multiarray.scalar", Node(
-            operands=(_, (dtype, data))
+            operands=(maker, (dtype, data))
         ):
-            return next(iter(_numpy_items(dtype, data, [0])), (value,))[0]
-        case "_codecs.encode", _:
-            return bytes(_bytes_of(value))
-    return value
+            raw = bytes(bytes_in(data))
+            return Scalar(maker, dtype, raw if isinstance(data, bytes) else raw.decode("latin1"))
+    return None
 
 
-def _bytes_of(value: object) -> bytes | bytearray | memoryview:
+def bytes_in(value: object) -> _Bytes:
     match value:
         case Blob():
             return value.content
         case bytes() | bytearray():
             return value
         case Node("call", (Global(_, "bytearray"), (inner,))) if maker_of(inner) == str(ENCODE):
-            return _bytes_of(inner)
+            return bytes_in(inner)
         case Node("call", (maker, (str(text), *_))) if maker is ENCODE:
             return text.encode("latin1", "replace")
         case Node("call", (maker, (Blob() as text, *_))) if maker is ENCODE:
@@ -156,10 +163,8 @@ def _library_content(node: Node, maker: str) -> Content | None:
     match library, name, node.operands[1], node.states:
         case _, _, (list(members),), _ if maker in _SETS:
             return _listed("set", members)
-        case "numpy", "_reconstruct" | "_mareconstruct", _, [(_, shape, dtype, _, data, *_)]:
-            return _array(shape, dtype, data)
-        case "numpy", "_frombuffer", (data, dtype, shape, *_), _:  # From protocol 5.
-            return _array(shape, dtype, data)
+        case "numpy", _, _, _ if array := array_parts(node):
+            return _array(*array)
         case "pyarrow", "_restore_array", ((kind, int(length), _, int(first), list(parts), *_),), _:
             return Content("array", length, partial(_arrow_items, kind, parts, first), (length,))
         case "pandas", "_new_Index", (_, Node() as fields), _ if len(fields.keyed) <= 8:
@@ -178,8 +183,7 @@ def _range(bounds: Sequence[Any]) -> range:
 
 
 def _array(shape: object, dtype: object, data: object) -> Content | None:
-    is_shape = isinstance(shape, tuple) and 0 < len(shape) <= _MAX_RANK
-    if not (is_shape and isinstance(shape, tuple) and all(type(n) is int for n in shape)):
+    if not (isinstance(shape, tuple) and _is_shape(shape)):
         return None
     if sum(size != 1 for size in shape) > 1:
         return Content("array", 0, lambda _: [], shape)
@@ -188,15 +192,46 @@ def _array(shape: object, dtype: object, data: object) -> Content | None:
     return Content("array", max(shape), partial(_numpy_items, dtype, data), shape)
 
 
-def _numpy_items(dtype: object, data: object, positions: Sequence[int]) -> list[Item]:
+def array_parts(node: Node) -> tuple[Shape, object, object] | None:
+    """A numpy array's shape, dtype and data."""
+    library, name = maker_of(node).partition(".")[0], maker_of(node).rpartition(".")[2]
+    match library, name, node.operands[1:], node.states:
+        case "numpy", "_reconstruct" | "_mareconstruct", _, [(_, shape, dtype, _, data, *_)]:
+            pass
+        case "numpy", "_frombuffer", ((data, dtype, shape, *_),), _:  # From protocol 5.
+            pass
+        case _:
+            return None
+    return (shape, dtype, data) if _is_shape(shape) else None
+
+
+def _is_shape(shape: object) -> bool:
+    is_tuple = isinstance(shape, tuple) and 0 < len(shape) <= _MAX_RANK
+    return is_tuple and isinstance(shape, tuple) and all(type(n) is int for n in shape)
+
+
+def dtype_of(dtype: object) -> np.dtype[Any] | None:
+    """If it is one that tokens or sizes may have."""
     match dtype:
         case Node("call", (_, (str(code), *_)), states=[(_, "<" | ">" | "|" as order, *_)]):
-            if _TOKEN_DTYPE.fullmatch(code):
-                return _values(order + code, _bytes_of(data), positions)
-    return []
+            return np.dtype(order + code) if _TOKEN_DTYPE.fullmatch(code) else None
+    return None
 
 
-def _values(dtype: str, data: bytes | bytearray | memoryview, at: Sequence[int]) -> list[Item]:
+def values_in(dtype: object, data: _Bytes, start: int, stop: int) -> list[Any]:
+    if (known := dtype_of(dtype)) is None:
+        return []
+    if known.kind == "U":
+        return [text for (text,) in _values(known.str, data, range(start, stop))]
+    return list(np.frombuffer(data, known, len(data) // known.itemsize)[start:stop].tolist())
+
+
+def _numpy_items(dtype: object, data: object, positions: Sequence[int]) -> list[Item]:
+    known = dtype_of(dtype)
+    return [] if known is None else _values(known.str, bytes_in(data), positions)
+
+
+def _values(dtype: str, data: _Bytes, at: Sequence[int]) -> list[Item]:
     if "U" in dtype:  # numpy does not check that its characters exist.
         encoding = "utf-32-be" if dtype[0] == ">" else "utf-32-le"
         raw: Any = _values(f"V{4 * int(dtype[2:])}", data, at)
@@ -213,9 +248,9 @@ def _arrow_items(kind: object, parts: list[Any], first: int, at: Sequence[int]) 
             Node("call", (_, (offsets,))),
             Node("call", (_, (text,))),
         ]:
-            dtype, data = "<i4" if name == "string" else "<i8", _bytes_of(text)
+            dtype, data = "<i4" if name == "string" else "<i8", bytes_in(text)
             positions = [first + i + side for i in at for side in (0, 1)]
-            ends: Any = _values(dtype, _bytes_of(offsets), positions)
+            ends: Any = _values(dtype, bytes_in(offsets), positions)
             spans = zip(ends[::2], ends[1::2], strict=False)
             return [(bytes(data[a : min(b, a + 4096)]),) for (a,), (b,) in spans]
     return []

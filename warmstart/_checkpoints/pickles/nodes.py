@@ -5,7 +5,8 @@ None, booleans, numbers, text, bytes, lists and tuples stand for themselves. Any
 `Blob` are smaller forms of two things that a checkpoint may have a lot of.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
@@ -60,6 +61,18 @@ class Blob:
 
     instruction: memoryview
     content: memoryview
+
+    @property
+    def is_text(self) -> bool:
+        return self.instruction[0] in pickle.BINUNICODE + pickle.BINUNICODE8
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """For writing only: a list, a tuple or a dict's `keyed`, whose parts are made in blocks."""
+
+    blocks: Callable[[], Iterator[Sequence[Any]]]
+    is_tuple: bool = False
 
 
 CONTAINERS = frozenset({list, tuple, Node})

@@ -3,11 +3,19 @@
 import io
 import pickle
 import struct
-from collections.abc import Iterator, Sequence, Set
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, cast
 
 from warmstart._checkpoints.pickles.cost import SHORT_TEXT
-from warmstart._checkpoints.pickles.nodes import CONTAINERS, ENCODE, Blob, Global, Node, Scalar
+from warmstart._checkpoints.pickles.nodes import (
+    CONTAINERS,
+    ENCODE,
+    Blob,
+    Global,
+    Lazy,
+    Node,
+    Scalar,
+)
 
 _MAKE = {
     "dict": pickle.EMPTY_DICT,
@@ -25,12 +33,18 @@ _RECENT_TEXTS = 10_000
 _BYTE, _SHORT, _SIGNED, _UNSIGNED = (struct.Struct(f"<c{code}").pack for code in "BHiI")
 
 
-def write_pickle(root: object, protocol: int = 2, omitted: Set[int] = frozenset()) -> bytes:
+def write_pickle(
+    root: object,
+    protocol: int = 2,
+    omitted: Set[int] = frozenset(),
+    replaced: Mapping[int, object] | None = None,
+) -> bytes:
     """Shared and circular references are kept. `protocol` tells a loader how to read names.
 
     The containers whose ids are `omitted` lose their keys in dicts, and are None elsewhere.
+    Those that are `replaced` are so wherever they stand.
     """
-    writer = _Writer(protocol, omitted)
+    writer = _Writer(protocol, omitted, replaced or {})
     # Each generator yields the values to write before it goes on, so depth costs no recursion.
     pending: list[Iterator[Any]] = [iter([root])]
     while pending:
@@ -77,9 +91,9 @@ def _reference(short: bytes, long: bytes, index: int) -> bytes:
 
 
 class _Writer:
-    def __init__(self, protocol: int, omitted: Set[int]) -> None:
+    def __init__(self, protocol: int, omitted: Set[int], replaced: Mapping[int, object]) -> None:
         self.out = io.BytesIO()
-        self._write, self._omitted = self.out.write, omitted
+        self._write, self._omitted, self._replaced = self.out.write, omitted, replaced
         self._memo: dict[object, int] = {}
         self._texts: dict[object, int] = {}
         """The memo of short texts. It is emptied when full, so a million ids cost nothing."""
@@ -101,10 +115,16 @@ class _Writer:
             self._write(_CONSTANTS[value])
         elif kind is tuple and not value:
             self._write(pickle.EMPTY_TUPLE)
-        elif (key := (value.module, value.name) if kind is Global else id(value)) in self._memo:
+        elif (
+            key := cast(Any, (value.module, value.name) if kind is Global else id(value))
+        ) in self._memo:
             self._write(_reference(pickle.BINGET, pickle.LONG_BINGET, self._memo[key]))
         elif key in self._omitted:
             self._write(pickle.NONE)
+        elif key in self._replaced:
+            return iter([self._replaced[key]])
+        elif kind is Lazy:
+            return self._write_lazy(value)
         elif kind in CONTAINERS:
             return self._write_container(value)
         else:
@@ -163,7 +183,29 @@ class _Writer:
                 yield state
                 self._write(pickle.BUILD)
 
-    def _in_batches(self, values: Sequence[Any], opcode: bytes) -> Iterator[Any]:
+    def _write_lazy(self, value: Lazy) -> Iterator[Any]:
+        if value.is_tuple:
+            self._write(pickle.MARK)
+            for block in self._blocks(value):
+                yield from block
+            self._write(pickle.TUPLE)
+        else:
+            self._write(pickle.EMPTY_LIST)
+            yield from self._in_batches(value, pickle.APPENDS)
+        self._remember(self._memo, id(value))
+
+    def _blocks(self, value: Lazy) -> Iterator[Sequence[Any]]:
+        known = len(self._memo)
+        for block in value.blocks():
+            yield block
+            while len(self._memo) > known:  # Its objects are freed, and others get their ids.
+                self._memo.popitem()
+
+    def _in_batches(self, values: Sequence[Any] | Lazy, opcode: bytes) -> Iterator[Any]:
+        if isinstance(values, Lazy):
+            for block in self._blocks(values):
+                yield from self._in_batches(block, opcode)
+            return
         for start in range(0, len(values), _BATCH):
             batch = values[start : start + _BATCH]
             if self._omitted and opcode == pickle.SETITEMS:

@@ -22,6 +22,7 @@ from warmstart._core.sizes import KIB
 from warmstart._core.tensor import Tensor
 
 _MAX_LENGTH_BYTES = 5
+_OBJECT_BYTES = 72
 
 
 def encode_strings(values: list[bytes]) -> tuple[bytes, int]:
@@ -40,6 +41,10 @@ class BytesTensor(Tensor):
         is_inside = 0 <= source.offset <= source.file.size - source.size
         if not (is_inside and is_possible(self.shape) and math.prod(self.shape) <= source.size):
             raise self._damaged("does not fit the file")
+
+    @property
+    def read_memory(self) -> int:
+        return 2 * self._source.size + _OBJECT_BYTES * math.prod(self.shape)
 
     def read_into(self, box: Box, out: Array) -> None:
         data = self._source.read(0, self._source.size)

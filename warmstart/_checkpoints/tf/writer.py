@@ -121,6 +121,9 @@ def _carry_over(tensor: OutputTensor, request: OutputRequest) -> tuple[Segment, 
     source, (name,) = request.source, tensor.sources
     bundle, stored = source.extras, source.tensors[name]
     assert isinstance(bundle, Bundle)
+    for made in request.replacements.values():
+        if name in made.tensors:
+            return encode_strings(made.tensors[name].read().ravel().tolist())
     if name == GRAPH_KEY and bundle.graph:
         graph = follow_tensors(bundle.graph, source.tensors.keys(), request.tensors)
         if graph != bundle.graph:

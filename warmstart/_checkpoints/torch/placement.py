@@ -8,14 +8,17 @@ from warmstart._core.errors import OutputFormatError
 
 
 def place_in_tree(
-    tree: Tree, nodes: Mapping[str, Node], origins: Mapping[str, Place]
+    tree: Tree,
+    nodes: Mapping[str, Node],
+    origins: Mapping[str, Place],
+    replaced: Mapping[int, object],
 ) -> tuple[object, list[Branch]] | None:
     """The source's tree with these tensors for its own. None if it has no dict to take one.
 
     `origins` says where each tensor's first source stood.
     """
     waiting = dict(nodes)
-    root, branches = tree.rewrite(lambda place, _: waiting.pop(place.name, LEFT_OUT))
+    root, branches = tree.rewrite(lambda place, _: waiting.pop(place.name, LEFT_OUT), replaced)
     if root is LEFT_OUT:
         return None
     # Of two dicts with one name, the inner is a module's table of parameters or children.

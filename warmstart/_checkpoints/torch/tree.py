@@ -4,7 +4,7 @@ Only the containers on the way to a tensor are copied. All else is shared with t
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,9 +68,11 @@ class Tree:
     def holds_tensor(self, value: object) -> bool:
         return id(value) in self._holders
 
-    def rewrite(self, visit: Callable[[Place, Node], object]) -> tuple[object, list[Branch]]:
+    def rewrite(
+        self, visit: Callable[[Place, Node], object], replaced: Mapping[int, Any] | None = None
+    ) -> tuple[object, list[Branch]]:
         """The graph with what `visit` returns for each tensor, and its dicts, outermost first."""
-        walk = _Walk(self, visit)
+        walk = _Walk(self, visit, replaced or {})
         return walk.copy(self.root, Place()), walk.branches
 
 
@@ -106,9 +108,11 @@ class _Walk:
     Any other object stays one, under its first name.
     """
 
-    def __init__(self, tree: Tree, visit: Callable[[Place, Node], object]) -> None:
+    def __init__(
+        self, tree: Tree, visit: Callable[[Place, Node], object], replaced: Mapping[int, Any]
+    ) -> None:
         self.branches: list[Branch] = []
-        self._tree, self._visit = tree, visit
+        self._tree, self._visit, self._replaced = tree, visit, replaced
         self._copies: dict[int, Any] = {}
         self._visits = self._name_bytes = 0
 
@@ -124,6 +128,7 @@ class _Walk:
             raise self._too_large("has too many tensors, or names too long")
         if place.depth > MAX_DEPTH:
             raise self._too_large(f"nests a tensor over {MAX_DEPTH} levels deep")
+        value = self._replaced.get(id(value), value)
         if id(value) in self._copies:
             return self._copies[id(value)]
         if isinstance(value, tuple):

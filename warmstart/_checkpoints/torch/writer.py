@@ -10,7 +10,7 @@ from warmstart._checkpoints.pickles.nodes import Node, call
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.torch.archive import archive_segments
-from warmstart._checkpoints.torch.entries import named_values
+from warmstart._checkpoints.torch.entries import named_values, replaced_values
 from warmstart._checkpoints.torch.modules import resize_modules
 from warmstart._checkpoints.torch.placement import place_in_tree, prefix_of
 from warmstart._checkpoints.torch.reader import Leaf, TorchExtras
@@ -40,20 +40,27 @@ def lay_out(request: OutputRequest) -> Layout:
     nodes, storages = _describe(request.tensors, origins, viewers, carried)
     places = {name: leaf.place for name, leaf in origins.items()}
     _check_strayed_state(request, places)
-    if extras and (placed := place_in_tree(extras.tree, nodes, places)):
+    is_edited = request.excluded or request.replacements
+    members = named_values(extras.tree) if extras and is_edited else {}
+    replaced = replaced_values(members, request.replacements) if extras else {}
+    if extras and (placed := place_in_tree(extras.tree, nodes, places, replaced)):
         root, branches = placed
         resize_modules(branches, request)
     else:
         root = call("collections", "OrderedDict")
         root.set_pairs(nodes.items())
+        if replaced:
+            raise RenameError(
+                f"{request.source.url} has no dict that could take the new names, so the output "
+                "would lose what `stored_in` and `size_in` name. Rename in a job of its own."
+            )
         if extras and extras.tree.has_other_values:
             notice(
                 f"{request.source.url} has no dict that could take the new names, so "
                 f"{request.url} is a flat state dict, without the values that are not tensors."
             )
-    values = named_values(extras.tree) if extras and request.excluded else {}
-    omitted = {id(values[name]) for name in request.excluded}
-    pickled = write_pickle(root, extras.protocol if extras else 2, omitted)
+    omitted = {id(members[name].value) for name in request.excluded if name in members}
+    pickled = write_pickle(root, extras.protocol if extras else 2, omitted, replaced)
     file = PackedFile(request.url, archive_segments(pickled, {**storages, **carried}))
     return Layout((request.url,), is_folder=False, files=[file], checksum="crc32")
 

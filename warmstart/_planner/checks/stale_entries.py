@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice, permutations
+from typing import NamedTuple
 
 from warmstart._checkpoints.entries import ALPHABET, MAX_FIELDS, Content, Entry, Item, spread
 from warmstart._checkpoints.tensor_entries import IDF_WEIGHTS, tensor_entries
@@ -16,17 +17,21 @@ from warmstart._core.errors import (
     StaleEntryError,
     UnsupportedError,
 )
-from warmstart._core.findings import doubt, notice
+from warmstart._core.findings import doubt
 from warmstart._core.phrases import first_few, pasted
+from warmstart._job.model import Job
 from warmstart._planner.binding import Bound
+from warmstart._planner.checks.stale_sizes import check_sizes
 from warmstart._planner.context import JobContext
 from warmstart._planner.sources import Home, Sources
 from warmstart._planner.vocabularies import AlignedRows
+from warmstart._vocab.stored.entry import opened
 
 _SAMPLE = 200
 _MAX_LISTED = 20
+_TOO_LARGE = "is too large to look into"
+_BY_SHAPE = "with the old size"
 _INTEGER = re.compile(rb"-?\d{1,20}")
-_SIZE_NAME = re.compile(r"(^|[._])(n|num|size|vocab|count)(_[^.]*)?$")
 
 
 def check_entries(
@@ -35,6 +40,7 @@ def check_entries(
     bound: Bound,
     sizes: Mapping[str, Set[int]],
     aligned: Mapping[str, AlignedRows],
+    rewritten: Set[str],
 ) -> set[str]:
     """`sizes` has each vocabulary that moves, aligned or not. Returns the doubted tensors."""
     if not sizes:
@@ -42,11 +48,11 @@ def check_entries(
     unaccounted = set(bound.unaccounted) - sources.slots.keys()
     moved = {n for n, b in bound.bindings.items() if sizes.keys() & b.names}
     _check_overlaps(sources, unaccounted, moved)
-    entries = sources.carried_entries(context.job)
-    _notice_sizes(entries, aligned)
+    entries = sources.carried_entries(context.job, rewritten)
+    check_sizes(context.job, entries, sources.tensors, bound, aligned)
     entries |= {name: e for name, e in tensor_entries(sources.tensors) if name not in entries}
     heights = {tensor.shape[0] for tensor in sources.tensors.values() if len(tensor.shape) > 1}
-    stale: dict[tuple[str, bool, bool], dict[str, str]] = defaultdict(dict)
+    stale: dict[_Kind, dict[str, str]] = defaultdict(dict)
     for name, entry in entries.items():
         if entry.tensors and unaccounted.isdisjoint(entry.tensors):
             continue
@@ -54,12 +60,28 @@ def check_entries(
             vocabulary, evidence = found
             homes = [sources.homes[own].source for own in entry.tensors if own in sources.homes]
             is_needed = any(s.keeps_format and s.checkpoint.needs_every_tensor for s in homes)
-            stale[vocabulary, len(entry.tensors) == 1, is_needed][name] = evidence
-    for (vocabulary, are_tensors, are_needed), group in stale.items():
+            is_map = vocabulary in context.job.vocabularies and _is_map(name, entry, evidence)
+            stale[_Kind(vocabulary, len(entry.tensors) == 1, is_needed, is_map)][name] = evidence
+    for kind, group in stale.items():
         listed = dict([*group.items()][:_MAX_LISTED])
         names = [own for name in listed for own in _names_in_a_job(name, entries[name])]
-        doubt(StaleEntryError(_sentence(vocabulary, listed, names, are_tensors, are_needed)))
+        doubt(StaleEntryError(_sentence(context.job, kind, listed, names)))
     return {own for group in stale.values() for name in group for own in entries[name].tensors}
+
+
+class _Kind(NamedTuple):
+    """Stale entries of one kind have the same fixes."""
+
+    vocabulary: str
+    are_tensors: bool
+    are_needed: bool
+    are_maps: bool
+
+
+def _is_map(name: str, entry: Entry, evidence: str) -> bool:
+    """Whether `stored_in` could name it. An array of the old size may be one of counts."""
+    stored = None if evidence == _TOO_LARGE else opened(name, entry)
+    return stored is not None and (stored.types.usual is str or _BY_SHAPE not in evidence)
 
 
 def _names_in_a_job(name: str, entry: Entry) -> Sequence[str]:
@@ -88,13 +110,8 @@ def _check_overlaps(sources: Sources, unaccounted: Set[str], moved: Set[str]) ->
         )
 
 
-def _sentence(
-    vocabulary: str,
-    evidence: Mapping[str, str],
-    names: Sequence[str],
-    are_tensors: bool,
-    are_needed: bool,
-) -> str:
+def _sentence(job: Job, kind: _Kind, evidence: Mapping[str, str], names: Sequence[str]) -> str:
+    vocabulary = kind.vocabulary
     it = "it" if len(evidence) == 1 else "them"
     found = "; ".join(f"{name!r} {text}" for name, text in evidence.items())
     rebuild = f"leave {it} out with {pasted('exclude', names)} and build {it} from the new tokens"
@@ -103,7 +120,12 @@ def _sentence(
         "FILE}`, where FILE has a number for each added token only: the others keep their old "
         "ones"
     )
-    fix = remap if are_needed else f"{rebuild}; or {remap}" if are_tensors else rebuild
+    fixes = [rebuild] * (not kind.are_needed) + [remap] * (kind.are_needed or kind.are_tensors)
+    if kind.are_maps:
+        stored_in = pasted("stored_in", [*job.vocabularies[vocabulary].stored_in, *evidence])
+        fixes = [f"give the vocabulary {stored_in}, which rewrites {it}"]
+        fixes += [rebuild] * (not kind.are_needed)
+    fix = "; or ".join(fixes)
     return (
         f"The output would still describe the old tokens of {vocabulary!r}: {found}. If that "
         f"vocabulary is what the trainer reads from {it}, {fix}. If not, add "
@@ -127,7 +149,7 @@ def _find_evidence(
                     if evidence:
                         return vocabulary, evidence
     except LimitError:
-        return next(iter(sizes)), "is too large to look into"
+        return next(iter(sizes)), _TOO_LARGE
     return None
 
 
@@ -187,7 +209,7 @@ class _Sample:
     def has_rows(self, sizes: Set[int]) -> str | None:
         content = self._content
         if not sizes.isdisjoint(content.shape):
-            return f"has an array of the shape {list(content.shape)}, with the old size"
+            return f"has an array of the shape {list(content.shape)}, {_BY_SHAPE}"
         if content.kind == IDF_WEIGHTS and self._is_near(sizes):
             return f"{self._described}, which replace the new layer's own when they are loaded"
         is_mapping = content.kind != "list" and self._length > 1 and self._is_near(sizes)
@@ -213,18 +235,3 @@ def _token(value: object) -> bytes | None:
     if isinstance(value, str):
         return value.encode("utf-8", "surrogatepass")
     return value if isinstance(value, bytes) else None
-
-
-def _notice_sizes(entries: Mapping[str, Entry], moving: Mapping[str, AlignedRows]) -> None:
-    """A model that is built from a stale size fails to load the weights, so nothing is silent."""
-    for vocabulary, rows in moving.items():
-        names = [
-            name
-            for name, entry in entries.items()
-            if entry.number in rows.old_sizes and _SIZE_NAME.search(name)
-        ]
-        if names and (change := rows.row_map.num_new - rows.row_map.num_old):
-            notice(
-                f"The output keeps {first_few(names)}, with the old size of {vocabulary!r}. If the "
-                f"model is built from that, change it by {change:+,} first."
-            )

@@ -20,67 +20,67 @@ _LARGEST_KERNEL = 31
 _COLOUR_CHANNELS = 3
 
 
-def _parts(name: str) -> list[str]:
+def name_parts(name: str) -> list[str]:
     return re.split(r"[./]", _STORAGE_PARTS.sub("", _FILE.sub("", name)))
 
 
 def module_of(name: str) -> tuple[str, ...]:
     """`model.head` for `model.head.bias`, in any framework's spelling."""
-    return tuple(_parts(name)[:-1])
+    return tuple(name_parts(name)[:-1])
 
 
 def _singular(word: str) -> str:
     return re.sub(r"ies$", "y", word) if word.endswith("ies") else re.sub(r"(?<!s)s$", "", word)
 
 
-def _words(name: str) -> set[str]:
-    return {_singular(word.lower()) for part in _parts(name) for word in _WORD.findall(part)}
+def words_of(name: str) -> set[str]:
+    return {_singular(word.lower()) for part in name_parts(name) for word in _WORD.findall(part)}
 
 
 def telling_words(name: str) -> set[str]:
     """`item` for `model.item_embedding.weight`."""
-    return _words(name) - {*map(_singular, _COMMON_WORDS)}
+    return words_of(name) - {*map(_singular, _COMMON_WORDS)}
 
 
 def is_named_output(name: str) -> bool:
-    words = _words(name)
+    words = words_of(name)
     is_inner = any(part.isdigit() for part in module_of(name))
     return not is_inner and bool(words & {*map(_singular, _OUTPUT_WORDS), "output", "decoder"})
 
 
 def may_be_head(name: str) -> bool:
-    return bool(_words(name) & {*map(_singular, _OUTPUT_WORDS), *_LAYER_WORDS})
+    return bool(words_of(name) & {*map(_singular, _OUTPUT_WORDS), *_LAYER_WORDS})
 
 
 def is_named_layer(name: str) -> bool:
-    last = _parts(name)[-1]
+    last = name_parts(name)[-1]
     is_matrix = last in ("weight", "kernel", "head") or last.isdigit()
-    return (is_matrix and may_be_head(name)) or bool(_words(name) & _EMBEDDING_WORDS)
+    return (is_matrix and may_be_head(name)) or bool(words_of(name) & _EMBEDDING_WORDS)
 
 
 def is_named_pairwise(name: str) -> bool:
-    return bool(_words(name) & _PAIR_WORDS)
+    return bool(words_of(name) & _PAIR_WORDS)
 
 
 def input_axis(name: str) -> int:
     """Of a dense layer's matrix: Keras and Flax store the transpose of PyTorch's."""
-    return int(_parts(name)[-1] == "weight")
+    return int(name_parts(name)[-1] == "weight")
 
 
 def may_be_sibling_head(name: str, head: str) -> bool:
     """Whether both are like parameters of layers in one module, Sequential's numbers aside."""
-    ours, theirs = ([p for p in _parts(n)[:-1] if not p.isdigit()] for n in (name, head))
-    is_alike = not ours or _parts(name)[-1] == _parts(head)[-1]
-    return ours[:-1] == theirs[:-1] and is_alike and not _words(name) & _NO_HEAD_WORDS
+    ours, theirs = ([p for p in name_parts(n)[:-1] if not p.isdigit()] for n in (name, head))
+    is_alike = not ours or name_parts(name)[-1] == name_parts(head)[-1]
+    return ours[:-1] == theirs[:-1] and is_alike and not words_of(name) & _NO_HEAD_WORDS
 
 
 def is_random_state(name: str) -> bool:
-    return bool(_words(name) & {"rng", "random"})
+    return bool(words_of(name) & {"rng", "random"})
 
 
 def image_axes(name: str, shape: Shape) -> set[int]:
     """A convolution kernel's spatial axes, and the one for an image's colours."""
-    rank, last = len(shape), _parts(name)[-1]
+    rank, last = len(shape), name_parts(name)[-1]
     if rank < 3:
         return set()
     torch, keras = (range(2, rank), 1), (range(rank - 2), rank - 2)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -70,14 +70,22 @@ class TokenList:
 
 
 def read_token_list(
-    source: VocabularySource, label: str, space: Workspace, *, are_rows: bool = True
+    source: VocabularySource,
+    label: str,
+    space: Workspace,
+    *,
+    are_rows: bool = True,
+    read: Callable[[Listing], Iterator[Batch]] | None = None,
 ) -> TokenList:
-    """`label` names inline tokens in messages. A file is named by its path."""
+    """`label` names inline tokens in messages. A file is named by its path.
+
+    `read` gives the tokens of a source that has none.
+    """
     listing = Listing(source, source.path or label, space)
     tokens = TokenList(listing)
     spool = new_store(space)
     stop = None if source.limit is None else source.skip + source.limit
-    batches = _in_row_order(listing)
+    batches = _in_row_order(listing, (read or _read)(listing))
     if source.skip_last:
         batches = _without_last(listing, batches)
     total, blank = listing.skipped_lines, None
@@ -126,8 +134,7 @@ def _without_last(listing: Listing, batches: Iterator[Batch]) -> Iterator[Batch]
     store.close()
 
 
-def _in_row_order(listing: Listing) -> Iterator[Batch]:
-    batches = _read(listing)
+def _in_row_order(listing: Listing, batches: Iterator[Batch]) -> Iterator[Batch]:
     if listing.source.id_column is False:
         batches = (replace(batch, ids=None) for batch in batches)
     first = list(itertools.islice(batches, 1))

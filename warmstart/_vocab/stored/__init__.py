@@ -1,0 +1,1 @@
+"""Vocabularies that a checkpoint holds: read as a side, held to each other, and rewritten."""

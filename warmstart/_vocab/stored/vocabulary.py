@@ -1,0 +1,170 @@
+"""A vocabulary with `stored_in`: its two sides, and what its entries become.
+
+The trainer takes its ids from the rewritten entries, not from `new`. So the new tokens may be
+arranged as those entries need: behind the same reserved rows, once each, and sorted.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+
+import numpy as np
+
+from warmstart._checkpoints.token_maps import NewItems, NotRewritable, Replacement, about
+from warmstart._core.findings import notice
+from warmstart._job.model import Vocabulary, VocabularySource, token_bytes, token_text
+from warmstart._vocab.align import align_vocabulary
+from warmstart._vocab.aligned import Aligned
+from warmstart._vocab.batches.batch import Batch, batches_of
+from warmstart._vocab.batches.spill import discard
+from warmstart._vocab.batches.store import StoredBatch, new_store
+from warmstart._vocab.batches.workspace import Workspace
+from warmstart._vocab.join.hashed import join
+from warmstart._vocab.sides.reserved import IndexedAxis
+from warmstart._vocab.sides.side import Side
+from warmstart._vocab.sides.token_list import TokenList, read_token_list
+from warmstart._vocab.stored.direction import VALUES
+from warmstart._vocab.stored.entry import Fit, StoredEntry
+from warmstart._vocab.stored.values import is_special
+
+SORTING_BYTES = 200
+"""For each token."""
+_SORTED_NAME = re.compile(r"classes_$|categories_\.\d+$|(?<!un)sorted[^.]*$")
+
+
+class StoredVocabulary:
+    def __init__(self, name: str, spec: Vocabulary, entries: Sequence[StoredEntry]) -> None:
+        self.name, self.spec, self.entries = name, spec, entries
+        self._is_arranged = False
+        """Whether some token has another row than its place in `new`."""
+        self.is_reordered = False
+        """Whether the tokens are in another order than in `new`."""
+        self._first: TokenList | None = None
+        self._fits: list[Fit] = []
+        self._sorted: list[StoredEntry] = []
+
+    def align(self, space: Workspace, indexed: IndexedAxis | None) -> Aligned:
+        read = partial(self._read_sides, indexed.size if indexed else None)
+        aligned = align_vocabulary(self.name, self.spec, space, indexed, read)
+        self._check(aligned)
+        return replace(aligned, reordered=aligned.reordered or self._is_arranged)
+
+    def _read_sides(self, num_rows: int | None, space: Workspace) -> tuple[TokenList, TokenList]:
+        spec, first = self.spec, self.entries[0]
+        if spec.old.gives_tokens:
+            old = read_token_list(spec.old, f"`old` of vocabulary {self.name!r}", space)
+        else:
+            first.orient(num_rows, spec.old.id_column)
+            old = self._first = first.read(spec.old.model_copy(update={"id_column": None}), space)
+        new = read_token_list(spec.new, f"`new` of vocabulary {self.name!r}", space)
+        for entry in self.entries:
+            if (entry.map.must_ascend or _SORTED_NAME.search(entry.name)) and len(
+                entry.map.columns
+            ) == 1:
+                if entry is not first or self._first is None:
+                    entry.orient(num_rows)
+                self._sorted += [entry] * entry.ascends()
+        if self._first:
+            old = self._with_reserved(old, new)
+        return old, new if new.ids else self._arranged(new, old)
+
+    def _with_reserved(self, old: TokenList, new: TokenList) -> TokenList:
+        """An entry lists its reserved rows among the tokens, and a catalogue does not."""
+        source, ends = old.listing.source, {}
+        for key, sample in (("before", old.sample), ("after", old.sample[::-1])):
+            if (stated := getattr(source, key)) is not None:
+                names = list(map(token_bytes, stated if key == "before" else stated[::-1]))
+                names = names if sample[: len(names)] == names else []
+            else:
+                names = list(takewhile(is_special, sample))
+                is_kept = self.spec.mode == "replace" and len(Side(new).find(names)) < len(names)
+                names = names if is_kept and len(names) < old.count else []
+            rows = sorted(Side(old).find(names).values())
+            stop = len(names) if key == "before" else Side(old).listed_rows.stop
+            if names and rows == list(range(stop - len(names), stop)):
+                ends[key] = list(map(token_text, names if key == "before" else names[::-1]))
+                self._is_arranged |= stated is None
+        if not ends:
+            return old
+        start, stop = len(ends.get("before", ())), old.count - len(ends.get("after", ()))
+        return _relisted(old, old.between(start, stop), source.model_copy(update=ends))
+
+    def _arranged(self, new: TokenList, old: TokenList) -> TokenList:
+        source, space = new.listing.source, new.listing.space
+        if source.duplicates != "error":
+            side = Side(new)
+            in_use = join(side, side, space).old_ids
+            kept = (
+                b[in_use[int(b.rows[0]) : int(b.rows[-1]) + 1] == b.rows] for b in side.listed()
+            )
+            distinct = _relisted(new, (replace(b.compacted(), ids=None) for b in kept if len(b)))
+            discard(in_use)
+            self._is_arranged |= distinct.count != new.count
+            new = distinct
+        if self._sorted:
+            new = _relisted(new, self._in_order(new, self._sorted[0]))
+        reserved = (old.listing.source.before, source.before, new.listing.before)
+        has_front = any(names is not None for names in reserved) or "before" in (
+            s.oov_position for s in (source, old.listing.source)
+        )
+        if self._first and old.first_id and not has_front and self.spec.mode == "replace":
+            # The rows ahead of the first id are reserved, unless `new` starts with their names.
+            listed = len(list(takewhile(is_special, new.sample)))
+            if unnamed := max(0, old.first_id - listed):
+                self._is_arranged = True
+                new = _relisted(new, Side(new, unused_ahead=unnamed).listed())
+        return new
+
+    def _in_order(self, new: TokenList, entry: StoredEntry) -> Iterator[Batch]:
+        space = new.listing.space
+        size = sum(len(batch.data) for batch in map(StoredBatch.read, new.stored))
+        space.require(SORTING_BYTES * new.count + 3 * size, f"to sort {new.listing.label}")
+        tokens = [token for stored in new.stored for token in stored.read().tokens()]
+        with about(entry.label):
+            keys = (
+                [*map(entry.types.value, tokens)] if entry.types.usual in (int, float) else tokens
+            )
+            if len(set(map(type, keys))) > 1:
+                raise NotRewritable("must stay sorted, and `new` has both numbers and text.")
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # type: ignore[arg-type]
+        if (np.diff(order) < 0).any():
+            self._is_arranged = self.is_reordered = True
+            notice(f"The new tokens of {self.name!r} are sorted, as {entry.name!r} must be.")
+        return batches_of(((tokens[at], at + 1) for at in order), space.batch_bytes)
+
+    def _check(self, aligned: Aligned) -> None:
+        """Hold every entry to the old side."""
+        old, _ = aligned.sides
+        for entry in self.entries:
+            if self._first and entry is self.entries[0]:
+                self._fits.append(entry.fit(self._first, old, is_its_source=True))
+            else:
+                entry.orient(old.num_rows, known=old)
+                self._fits.append(entry.fit(entry.read(VocabularySource(), old.space), old))
+        self._first = None
+
+    def new_items(self, entry: StoredEntry, aligned: Aligned) -> NewItems:
+        fit, (old, output) = self._fits[self.entries.index(entry)], aligned.sides
+        if entry.row_column == VALUES and output.num_tokens > aligned.report.num_new:
+            raise NotRewritable(
+                "has one row for each token, and the output repeats some. Remove the repeats."
+            )
+        return entry.new_items(fit, old, output, must_ascend=entry in self._sorted)
+
+    def replacement(self, entry: StoredEntry, aligned: Aligned) -> Replacement:
+        with about(entry.label):
+            return entry.map.rebuild(self.new_items(entry, aligned))
+
+
+def _relisted(
+    like: TokenList, batches: Iterable[Batch], source: VocabularySource | None = None
+) -> TokenList:
+    tokens = TokenList(replace(like.listing, source=source or like.listing.source))
+    spool = new_store(like.listing.space)
+    for batch in batches:
+        tokens.add(spool, batch)
+    tokens.first_id, tokens.skipped = tokens.ids.start if tokens.ids else None, like.skipped
+    tokens.file_rows = like.file_rows
+    return tokens
