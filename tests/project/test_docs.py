@@ -34,6 +34,11 @@ def test_the_opening_example_runs(tmp_path, page):
     assert [*tmp_path.rglob("*warmstart.json")]
 
 
+def test_the_example_of_stable_ids_runs(tmp_path):
+    run_example("catalogues.md", tmp_path)
+    assert (tmp_path / "wednesday.csv").exists()
+
+
 def test_the_readme_shows_what_its_examples_print(tmp_path):
     found = run_example("../README.md", tmp_path, "Use", "Right or refused")
     assert found["report"].vocabularies["items"].num_present == 6

@@ -17,6 +17,7 @@ from warmstart._planner.context import JobContext, job_context
 from warmstart._planner.sources import matching
 from warmstart._vocab.align import minimum_memory
 from warmstart._vocab.batches.workspace import MINIMUM_MEMORY, Workspace
+from warmstart._vocab.changes.stable import fitted_old_side
 from warmstart._vocab.needs import memory_for_vocabularies
 from warmstart._vocab.sides.reserved import IndexedAxis, old_side
 from warmstart._vocab.sides.token_list import TokenList, read_token_list
@@ -37,8 +38,9 @@ def only_fitting_tensor(job: Job, vocabulary: str, axis: int, settings: Settings
         if len(sizes) == 1:
             # The job itself will tell whether it fits, so the vocabulary is read only once.
             return next(iter(sizes))
-        tokens = _read_old(context, job.vocabularies[vocabulary])
-        fitting_sizes = {size for size in set(sizes.values()) if _fits(tokens, size)}
+        spec = job.vocabularies[vocabulary]
+        tokens = _read_old(context, spec)
+        fitting_sizes = {size for size in set(sizes.values()) if _fits(spec, tokens, size)}
         if not fitting_sizes:
             raise _none_fits(job.source, shapes, axis, old_side(tokens, None).num_rows)
     fitting = {name: shapes[name] for name, size in sizes.items() if size in fitting_sizes}
@@ -75,9 +77,9 @@ def _read_old(context: JobContext, spec: Vocabulary) -> TokenList:
     return read_token_list(spec.old, "--old-vocab", space)
 
 
-def _fits(tokens: TokenList, size: int) -> bool:
+def _fits(spec: Vocabulary, tokens: TokenList, size: int) -> bool:
     try:
-        old_side(tokens, IndexedAxis("", 0, size))
+        fitted_old_side(spec, tokens, IndexedAxis("", 0, size))
     except VocabSizeError:
         return False
     return True

@@ -37,6 +37,9 @@ def warmstart(context: click.Context) -> None:
 @click.option("--one-axis", is_flag=True, help="No vocabulary indexes a square table's other axis.")
 @options.init("How new rows start: mean, zeros, normal, ... or a mapping.  [default: mean]")
 @options.mode
+@options.keep_absent
+@options.aliases
+@options.reset
 @options.spelling
 @options.save_vocab
 @click.option(
@@ -105,6 +108,9 @@ def run(session: Session, /, **flags: Any) -> None:
     "--save-map", metavar="MAP.npy", help="Write each new row's old row, or -1, as int64."
 )
 @options.mode
+@options.keep_absent
+@options.aliases
+@options.reset
 @options.spelling
 @options.save_vocab
 @options.max_memory

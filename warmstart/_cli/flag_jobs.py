@@ -21,6 +21,7 @@ from warmstart._job.settings import Settings
 
 VOCABULARY = "vocab"
 
+_VOCABULARY_FLAGS = ("mode", "keep_absent", "aliases", "reset", "spelling", "save_vocab")
 _TENSOR_FLAGS = "--tensor NAME adds to `tensors`, and --unchanged NAME to `unchanged`."
 _KEYS_IN_FLAG = "A vocabulary's keys go in its flag, as in --old-vocab '{path: old.txt, skip: 1}'."
 _LABEL_KEYS = (
@@ -41,9 +42,6 @@ def remap(
     *,
     old_vocab: object,
     new_vocab: object,
-    mode: str | None,
-    spelling: str | None,
-    save_vocab: str | None,
     tensors: Sequence[str],
     axis: str,
     one_axis: bool,
@@ -53,8 +51,9 @@ def remap(
     **keys: Any,
 ) -> None:
     session.hints = _REMAP_HINTS
-    vocabulary = {"old": old_vocab, "new": new_vocab, "mode": mode, "save_vocab": save_vocab}
-    vocabulary["spelling"] = spelling
+    vocabulary = {"old": old_vocab, "new": new_vocab} | {
+        key: keys.pop(key) for key in _VOCABULARY_FLAGS
+    }
     other = False if one_axis else None
     rule = {
         "rows": other if axis == "1" else VOCABULARY,

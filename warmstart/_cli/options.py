@@ -55,9 +55,23 @@ unchanged = click.option(
 )
 mode = click.option(
     "--mode",
-    type=click.Choice(["replace", "append"]),
-    help="With append, old tokens keep their ids and none is dropped.  [default: replace]",
+    type=click.Choice(["replace", "append", "stable"]),
+    help="With append and stable, old tokens keep their ids; stable reuses the rows of dropped "
+    "ones.  [default: replace]",
 )
+keep_absent = click.option(
+    "--keep-absent",
+    type=click.IntRange(0),
+    metavar="N",
+    help="With stable, a token keeps its row through N absences.",
+)
+aliases = click.option(
+    "--aliases",
+    type=WordOrMapping(),
+    metavar="FILE",
+    help="Renames: a table with the columns old and new.",
+)
+reset = vocabulary("--reset", "Tokens that start afresh though they match.")
 spelling = click.option(
     "--spelling",
     type=click.Choice(["exact"]),

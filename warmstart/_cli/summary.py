@@ -32,11 +32,13 @@ def _vocabulary(name: str, report: VocabularyReport) -> Iterator[Line]:
     matches = ", ".join(
         f"{count:,} {kind.replace('_', ' ')}" for kind, count in report.matches.items() if count
     )
+    changes = {"renamed": report.num_aliased, "reset": report.num_reset}
     added = _sample(report.missing_sample, report.num_missing)
     dropped = _sample(report.dropped_sample, report.num_dropped)
     yield from table(
         [
             [Styled("kept", "green"), f"{report.num_present:,}", Styled(matches, dim=True)],
+            *([f"  {what}", f"{count:,}", ""] for what, count in changes.items() if count),
             [Styled("added", "cyan"), f"{report.num_missing:,}", Styled(added, dim=True)],
             [Styled("dropped", "red"), f"{report.num_dropped:,}", Styled(dropped, dim=True)],
         ],

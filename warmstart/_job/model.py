@@ -41,7 +41,7 @@ InitKind = Literal[
     "uniform", "glorot_uniform", "column_normal", "values", "weighted",
 ]  # fmt: skip
 RnnLayout = Literal["cudnn", "torch", "keras", "tf_cell"]
-Mode = Literal["replace", "append"]
+Mode = Literal["replace", "append", "stable"]
 
 
 def token_bytes(token: str) -> bytes:
@@ -221,6 +221,20 @@ StatedSource = Annotated[StatedSide, AfterValidator(_with_tokens)]
 _FILE_KEYS = ("format", "encoding", "column", "skip", "skip_last", "limit")
 
 
+def _aliases(value: object) -> dict[str, str] | str:
+    if isinstance(value, Mapping):
+        return {_token(old): _token(new) for old, new in value.items()}
+    if isinstance(path := _path(value), str) and path:
+        return path
+    raise ValueError(f"expected a mapping of old to new, or a table's path, not {value!r:.60}")
+
+
+Aliases = Annotated[
+    dict[str, str] | str, PlainValidator(_aliases, json_schema_input_type=dict[str, str] | str)
+]
+"""Old token to new token, or the path of a table with the columns `old` and `new`."""
+
+
 class Vocabulary(_JobPart):
     """An old and a new vocabulary to align."""
 
@@ -229,6 +243,9 @@ class Vocabulary(_JobPart):
     stored_in: Patterns = []
     size_in: Patterns = []
     mode: Mode = "replace"
+    keep_absent: Annotated[Count, Field(le=1 << 30)] | None = None
+    aliases: Aliases | None = None
+    reset: StatedSource | None = None
     save_vocab: Location | None = None
     save_map: Location | None = None
     min_overlap: Fraction | None = None
@@ -244,6 +261,8 @@ class Vocabulary(_JobPart):
                 raise ValueError(f"`{key}` of `old` describes a file; remove it, or give `path`")
             if self.old.id_column not in (None, "index", "values"):
                 raise ValueError("`id_column` of a stored mapping is `index` or `values`")
+        if self.keep_absent is not None and self.mode != "stable":
+            raise ValueError("`keep_absent` needs `mode: stable`")
         if self.new.padding is not None:
             raise ValueError("`padding` is for `old`; give `new` `num_rows` or `pad_to_multiple`")
         if self.old.pad_to_multiple is not None:
@@ -479,20 +498,6 @@ class TokenizerChange(_JobPart):
     @property
     def makes_rows(self) -> bool:
         return bool(self.new or self.extend or self.add)
-
-
-def _aliases(value: object) -> dict[str, str] | str:
-    if isinstance(value, Mapping):
-        return {_token(old): _token(new) for old, new in value.items()}
-    if isinstance(path := _path(value), str) and path:
-        return path
-    raise ValueError(f"expected a mapping of old to new, or a table's path, not {value!r:.60}")
-
-
-Aliases = Annotated[
-    dict[str, str] | str, PlainValidator(_aliases, json_schema_input_type=dict[str, str] | str)
-]
-"""Old token to new token, or the path of a table with the columns `old` and `new`."""
 
 
 class LabelChange(_JobPart):

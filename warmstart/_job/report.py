@@ -19,6 +19,7 @@ class VocabularyReport(BaseModel):
     num_missing: int
     num_dropped: int
     num_aliased: int = Field(0, description="Of `num_present`: those that an alias matched.")
+    num_reset: int = Field(0, description="Of `num_present`: those that start afresh.")
     num_rows: int = Field(description="The size to build the new model with.")
     missing_sample: list[str] = Field(description="Some new tokens, escaped for display.")
     dropped_sample: list[str] = Field(description="Some lost tokens, escaped for display.")

@@ -38,6 +38,8 @@ class Alignment:
         self.num_present = report.num_present
         self.num_missing = report.num_missing
         self.num_dropped = report.num_dropped
+        self.num_aliased = report.num_aliased
+        self.num_reset = report.num_reset
         self.num_rows = report.num_rows
         self.missing_sample = report.missing_sample
         self.dropped_sample = report.dropped_sample
@@ -57,13 +59,17 @@ class Alignment:
 def align(
     old: VocabularyLike,
     new: VocabularyLike,
-    mode: Literal["replace", "append"] = "replace",
+    mode: Literal["replace", "append", "stable"] = "replace",
     *,
+    aliases: Mapping[Any, Any] | str | os.PathLike[str] | None = None,
+    reset: VocabularyLike | None = None,
+    keep_absent: int | None = None,
     spelling: Literal["exact"] | None = None,
     max_memory: int | str = GIB,
 ) -> Alignment:
     """Match `new` to `old`. Each is a list of tokens, a path, or a dict as in a job."""
-    keys = {"old": old, "new": new, "mode": mode, "spelling": spelling}
+    keys: dict[str, object] = {"old": old, "new": new, "mode": mode, "spelling": spelling}
+    keys |= {"aliases": aliases, "reset": reset, "keep_absent": keep_absent}
     job = Job(vocabularies={_NAME: keys}, max_memory=max_memory)
     space = library_workspace(job.max_memory)
     spec = resolve_paths(job, None, space.storage).vocabularies[_NAME]

@@ -45,6 +45,11 @@ def lay_out(context: JobContext, plan: Plan) -> list[Output]:
                 "`new` vocabulary, which would fit in size and be wrong. Set `save_vocab` "
                 "(--save-vocab), and train with that file."
             )
+        if job.output and vocabulary.keep_absent and not vocabulary.save_vocab:
+            raise JobError(
+                f"`keep_absent` of {name!r} needs `save_vocab`, which holds the count of each "
+                "token's absences. Give it a .csv or .parquet file, and make that the next `old`."
+            )
         if vocabulary.save_vocab:
             outputs.append(_saved(aligned.vocab_file(vocabulary.save_vocab)))
         if vocabulary.save_map:

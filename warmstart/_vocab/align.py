@@ -11,8 +11,12 @@ from warmstart._core.row_map import MISSING, PADDING
 from warmstart._core.storage import Storage
 from warmstart._job.model import Vocabulary, VocabularySource
 from warmstart._vocab.aligned import Aligned
-from warmstart._vocab.batches.spill import ScratchColumn, discard
+from warmstart._vocab.batches.spill import ScratchColumn
 from warmstart._vocab.batches.workspace import MINIMUM_MEMORY, Workspace
+from warmstart._vocab.changes.append import appended
+from warmstart._vocab.changes.renaming import Renaming, renamed
+from warmstart._vocab.changes.reset import reset_rows
+from warmstart._vocab.changes.stable import fitted_old_side, stabilised
 from warmstart._vocab.doubts.checks import check_matches, check_sides
 from warmstart._vocab.formats.registry import format_of
 from warmstart._vocab.join.hashed import Matches, join
@@ -21,7 +25,6 @@ from warmstart._vocab.join.prefix import match_prefix
 from warmstart._vocab.join.row_map import ArrayRowMap
 from warmstart._vocab.join.scratch_map import ScratchRowMap
 from warmstart._vocab.needs import library_memory, memory_for_vocabularies
-from warmstart._vocab.sides.append import appended, appended_old_ids, is_reordered
 from warmstart._vocab.sides.reserved import IndexedAxis, new_side, old_side, padded
 from warmstart._vocab.sides.side import Side
 from warmstart._vocab.sides.token_list import TokenList, read_token_list
@@ -61,25 +64,24 @@ def align_vocabulary(
     space.fit_to(2 * text_bytes, f"for vocabulary {name!r}")
     old_tokens, new_tokens = read(space) if read else read_both(name, spec.old, spec.new, space)
     try:
-        old = old_side(old_tokens, indexed)
+        old = fitted_old_side(spec, old_tokens, indexed)
     except VocabSizeError:
         # What is in doubt may be why the sizes differ, so the refusal lists that too.
         with suppress(VocabularyError, LimitError):
             rows = indexed.size if indexed else None
-            _matched(spec, replace(old_side(old_tokens, None), tensor_rows=rows), new_tokens)
+            _matched(name, spec, replace(old_side(old_tokens, None), tensor_rows=rows), new_tokens)
         raise
-    old, new, matches = _matched(spec, old, new_tokens)
-    check_overlap(name, spec, old, new, matches)
-    if spec.mode == "replace":
-        check_dropped(name, spec, matches)
-        output, old_ids, reordered = new, matches.old_ids, False
-    else:
-        output = padded(appended(old, new, matches.old_ids, space), spec.new, old)
-        reordered = is_reordered(old, new, output, matches.old_ids, space)
-        discard(matches.old_ids)
-        old_ids = appended_old_ids(old, output, space)
-    report = vocabulary_report(spec, matches, output.num_rows)
-    del matches
+    old, renaming, new, matches = _matched(name, spec, old, new_tokens)
+    check_overlap(name, spec, renaming.old, new, matches)
+    output, reordered = new, spec.mode == "stable"
+    if spec.mode == "append":
+        output, matches, reordered = appended(spec, renaming.old, new, matches)
+    elif spec.mode == "stable":
+        output, matches = stabilised(name, spec, renaming.old, new, matches)
+    check_dropped(name, spec, matches)
+    old_ids = matches.old_ids
+    num_reset = reset_rows(name, spec, output, old_ids)
+    report = vocabulary_report(matches, output.num_rows, renaming.count, num_reset)
 
     old_named = named_rows(old, space)
     map_buckets(old_ids, old, output, space)
@@ -92,17 +94,21 @@ def align_vocabulary(
     return Aligned(row_map, report, reordered, old, output, column, spec.spelling == "exact")
 
 
-def _matched(spec: Vocabulary, old: Side, new_tokens: TokenList) -> tuple[Side, Side, Matches]:
-    """Both sides and their join, with every doubt recorded."""
+def _matched(
+    name: str, spec: Vocabulary, old: Side, new_tokens: TokenList
+) -> tuple[Side, Renaming, Side, Matches]:
+    """Both sides, the aliases between them and their join, with every doubt recorded."""
     new = new_side(new_tokens, old)
-    old = with_leading_names(old, new)
+    given = with_leading_names(old, new)
+    renaming = renamed(name, spec, given, new)
+    old = renaming.old
     check_sides(spec, old, new)
     if spec.mode == "replace":
         new = padded(new, spec.new, old)
     repeats = MISSING if spec.mode == "replace" else PADDING
     matches = match_prefix(old, new, old.space) or join(old, new, old.space, repeats=repeats)
     check_matches(spec, old, new, matches)
-    return old, new, matches
+    return given, renaming, new, matches
 
 
 def read_both(

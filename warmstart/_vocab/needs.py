@@ -15,6 +15,7 @@ from warmstart._storage.scratch import Scratch
 from warmstart._vocab.batches.records import MAX_TOKEN_BYTES, MEMORY_PER_TOKEN_BYTE
 from warmstart._vocab.batches.store import MAX_STORE_BYTES
 from warmstart._vocab.batches.workspace import MINIMUM_MEMORY, Workspace, memory_to_join
+from warmstart._vocab.changes.lists import listed_sources
 from warmstart._vocab.formats import json
 from warmstart._vocab.formats.model import UNZIPPED_GROWTH, Listing
 from warmstart._vocab.formats.registry import FORMATS, format_by_suffix, stored_format
@@ -42,7 +43,7 @@ def memory_for_vocabularies(specs: Sequence[Vocabulary], storage: Storage, later
     """
     needed = later
     for spec in reversed(specs):
-        sides = [_extent(source, storage) for source in (spec.old, spec.new)]
+        sides = [_extent(source, storage) for source in _sources(spec)]
         working = max(
             MINIMUM_MEMORY,
             memory_to_join(sum(2 * side.size + 16 * side.tokens for side in sides)),
@@ -59,9 +60,13 @@ def memory_for_vocabularies(specs: Sequence[Vocabulary], storage: Storage, later
 
 def library_memory(spec: Vocabulary, storage: Storage) -> int:
     """What the libraries for its formats hold."""
-    names = [stored_format(source, storage) for source in (spec.old, spec.new)]
+    names = [stored_format(source, storage) for source in _sources(spec)]
     names.append(format_by_suffix(spec.save_vocab or ""))
     return max(FORMATS[name].library_memory for name in names)
+
+
+def _sources(spec: Vocabulary) -> list[VocabularySource]:
+    return [spec.old, spec.new, *listed_sources(spec)]
 
 
 def _extent(source: VocabularySource, storage: Storage) -> _FileSizes:

@@ -29,7 +29,12 @@ def vocab_file(url: str, side: Side, column: str | None) -> PackedFile:
             f"save_vocab {url} names a {name} file, which holds more than tokens and cannot be "
             "written. Give it a name that ends in .txt, .json, .csv or .parquet."
         )
-    saving = Saving(url, side.listed, side.has_gaps, side.tokens.ids is not None, column)
+    tokens = side.tokens
+    is_stable = tokens.absences is not None or side.listing.saved_rows
+    absences = tokens.absences_at if is_stable else None
+    saving = Saving(
+        url, side.listed, side.has_gaps, tokens.ids is not None, column, side.listed_rows, absences
+    )
     pieces = write(saving)
     spool = new_store(side.space)
     kept = []

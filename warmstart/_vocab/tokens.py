@@ -24,7 +24,7 @@ def read_tokens(
 
     Unless the tokens `are_rows`, an empty line moves nothing, and is passed over.
     """
-    with _workspace(storage) as space:
+    with short_workspace(storage) as space:
         side = Side(read_token_list(source, "The list of tokens", space, are_rows=are_rows))
         check_alone(side, are_rows=are_rows)
         return _tokens(side)
@@ -32,7 +32,7 @@ def read_tokens(
 
 def read_numbered(source: VocabularySource, storage: Storage, known: list[str]) -> list[bytes]:
     """Tokens whose positions become their ids. None of those that are `known` is a header."""
-    with _workspace(storage) as space:
+    with short_workspace(storage) as space:
         tokens = read_token_list(source, "The list", space)
         side = Side(tokens, before=[*map(token_bytes, source.before or ())])
         other = None
@@ -51,14 +51,8 @@ def read_numbered(source: VocabularySource, storage: Storage, known: list[str]) 
         return _tokens(side)
 
 
-def read_column(source: VocabularySource, storage: Storage) -> list[bytes]:
-    """The cells below a table's header. They are no rows, so nothing about them is doubted."""
-    with _workspace(storage) as space:
-        return _tokens(Side(read_token_list(source, "The table", space)))
-
-
 @contextmanager
-def _workspace(storage: Storage) -> Iterator[Workspace]:
+def short_workspace(storage: Storage) -> Iterator[Workspace]:
     with closing(Scratch()) as scratch:
         yield Workspace(storage, scratch, Unmonitored(), GIB, threads=1)
 

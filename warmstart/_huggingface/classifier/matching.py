@@ -11,12 +11,16 @@ from warmstart._core.errors import DuplicateTokenError, OverlapError, Vocabulary
 from warmstart._core.findings import doubt, notice
 from warmstart._core.phrases import first_few, pasted_mapping, suggest
 from warmstart._core.row_map import MISSING
+from warmstart._core.storage import Storage
 from warmstart._huggingface.classifier.label_names import unnamed
-from warmstart._vocab.aliases import Pairs, resolve_aliases
+from warmstart._vocab.changes.labels import Pairs, resolve_names
 
 
 def match_labels(
-    old: Sequence[str], new: Sequence[str], aliases: Pairs | None
+    old: Sequence[str],
+    new: Sequence[str],
+    aliases: Mapping[str, str] | str | None,
+    storage: Storage,
 ) -> tuple[Ids, dict[str, str]]:
     """The old id of each new label, and the old label of each that an alias matched."""
     ids: dict[str, list[int]] = defaultdict(list)
@@ -31,16 +35,16 @@ def match_labels(
             f"The new labels have {first_few(repeated)} more than once, and the model does not "
             "have as many. Give each class a name of its own."
         )
-    aliased = resolve_aliases(aliases or (), names, counts)
-    sources = {label: names[source][:1] for label, source in aliased.old_of.items()}
+    old_of, unused = resolve_names(aliases, [x for x in names if names[x]], counts, storage)
+    sources = {label: names[source][:1] for label, source in old_of.items()}
     queues = {label: iter(sources.get(label) or names.get(label, [MISSING])) for label in counts}
     old_ids = np.array([next(queues[label]) for label in new], np.int64)
     fresh = [new[id_] for id_ in np.flatnonzero(old_ids == MISSING).tolist()]
     dropped = [old[id_] for id_ in np.setdiff1d(range(len(old)), old_ids).tolist()]
-    suspicions = [*_suspicions(fresh, dropped, shared, aliased.unused)]
+    suspicions = [*_suspicions(fresh, dropped, shared, unused)]
     for sentence in suspicions:
         doubt(VocabularyError(sentence))
-    renames_none = aliases is not None and all(label == heir for label, heir in aliases)
+    renames_none = aliases == {} or (unused and all(label == heir for label, heir in unused))
     if len(fresh) == len(new) and not (suspicions or renames_none):
         doubt(
             OverlapError(
@@ -50,7 +54,7 @@ def match_labels(
                 "`aliases: {}`."
             )
         )
-    if idle := [f"{label} -> {heir}" for label, heir in aliased.unused if label != heir]:
+    if idle := [f"{label} -> {heir}" for label, heir in unused if label != heir]:
         notice(
             f"{len(idle):,} of the aliases do not apply: {first_few(idle)}. One applies if only "
             "the model has its old label, and only the new labels have its new one."

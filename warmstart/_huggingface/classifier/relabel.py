@@ -36,7 +36,7 @@ from warmstart._planner.context import JobContext
 from warmstart._planner.plan import Expansion
 from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
-from warmstart._vocab.aliases import Pairs, alias_column, read_aliases
+from warmstart._vocab.changes.lists import alias_columns
 from warmstart._vocab.formats.registry import FORMATS, format_of
 from warmstart._vocab.tokens import read_numbered
 
@@ -54,8 +54,8 @@ def expand_labels(
     sizes = {name: tensors[name].shape[axis] for name, axis in axes.items()}
     old = read_labels(folder, config, max(sizes.values()))
     _check_sizes(folder, len(old), sizes)
-    new, aliases = _read_request(context.job.labels, folder, old)
-    old_ids, renamed = match_labels(old, new, aliases)
+    new = _read_request(context.job.labels, folder, old)
+    old_ids, renamed = match_labels(old, new, context.job.labels.aliases, folder.storage)
     _check_single_output(config, len(old), len(new))
 
     # The planner wants one size for each vocabulary, and RT-DETR has heads of both.
@@ -116,19 +116,15 @@ def _check_sizes(folder: Folder, count: int, sizes: Mapping[str, int]) -> None:
             )
 
 
-def _read_request(
-    request: LabelChange, folder: Folder, old: Sequence[str]
-) -> tuple[list[str], Pairs | None]:
-    storage, aliases = folder.storage, request.aliases
-    tables = [alias_column(aliases, "old")] if isinstance(aliases, str) else []
-    for source in (request.new, *tables):
+def _read_request(request: LabelChange, folder: Folder, old: Sequence[str]) -> list[str]:
+    storage = folder.storage
+    for source in (request.new, *alias_columns(request.aliases)[:1]):
         if source.path and (file := storage.find(source.path)):
             needed = LISTED_BYTES_PER_BYTE * file.size + FORMATS[format_of(source)].library_memory
             folder.budget.require(needed, f"to read {file.url}")
     # Among placeholders such as LABEL_0, any real name looks odd.
     known = [label for id_, label in enumerate(old) if label != unnamed(id_)]
-    new = [*map(token_text, read_numbered(request.new, storage, known))]
-    return new, [] if aliases == {} else read_aliases(aliases, storage) or None
+    return [*map(token_text, read_numbered(request.new, storage, known))]
 
 
 def _check_single_output(config: Document, old: int, new: int) -> None:

@@ -17,11 +17,13 @@ from warmstart._vocab.batches.store import new_store
 from warmstart._vocab.doubts import words
 from warmstart._vocab.doubts.clues import Clues, may_be_respelled
 from warmstart._vocab.join.hashed import Matches, join
-from warmstart._vocab.join.scratch_map import MapWriter
+from warmstart._vocab.join.lookup import copied_rows
 from warmstart._vocab.sides.side import Side
 from warmstart._vocab.sides.token_list import TokenList
 
-_EXACT = "If they are different tokens, give the vocabulary `spelling: exact` (--spelling exact)."
+IF_DIFFERENT = (
+    "If they are different tokens, give the vocabulary `spelling: exact` (--spelling exact)."
+)
 
 
 def check_spelling(old: Side, new: Side, matches: Matches) -> None:
@@ -31,7 +33,7 @@ def check_spelling(old: Side, new: Side, matches: Matches) -> None:
     is_odd = lost.is_odd or added.is_odd or has_zeros
     if not is_odd or matches.num_shared == min(matches.num_old, matches.num_new):
         return
-    copied, store = _copied_rows(old, matches.old_ids), new_store(old.space)
+    copied, store = copied_rows(old, matches.old_ids), new_store(old.space)
     # Where a side has as many tokens in both spellings, as `the` and ` the`, that kind is meant.
     for undo in (words.plain, *words.RESPELLINGS):
         ours = _forms(old, store, _where(old, copied, PADDING), undo)
@@ -43,7 +45,7 @@ def check_spelling(old: Side, new: Side, matches: Matches) -> None:
             old.listing.doubt(
                 f"has {quoted(token)} where {new.label} has {quoted(other)} "
                 f"({new.place_of(pair[1])}){more}. If they are the same, spell them alike, or the "
-                f"trained row is lost. {_EXACT}"
+                f"trained row is lost. {IF_DIFFERENT}"
             )
             break
         if not count and undo is words.plain:
@@ -60,19 +62,8 @@ def check_marks(old: Side, new: Side, added: Clues) -> None:
         row, token = marked[0]
         new.listing.doubt(
             f"has {quoted(token)} at {new.place_of(row)}, with a byte order mark, as where two "
-            f"files were joined. If it is {quoted(bare[0])}, remove the mark. {_EXACT}"
+            f"files were joined. If it is {quoted(bare[0])}, remove the mark. {IF_DIFFERENT}"
         )
-
-
-def _copied_rows(old: Side, old_ids: Column) -> Column:
-    """For each old row PADDING, unless a new row takes it."""
-    writer = MapWriter(old.space, 1, old.num_rows)
-    for block in blocks(range(len(old_ids)), old.space.batch_rows):
-        ids = np.sort(old_ids[block]).astype(np.int64)
-        ids = ids[(ids >= 0) & (np.diff(ids, prepend=-1) > 0)]
-        writer.put(ids, np.zeros_like(ids))
-        old.space.advance()
-    return writer.finish()
 
 
 def _where(side: Side, column: Column, value: int) -> Iterator[Batch]:

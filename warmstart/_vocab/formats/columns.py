@@ -14,6 +14,7 @@ from warmstart._core.arrays import Ids
 from warmstart._core.phrases import suggest
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._vocab.batches.batch import BLANK, Batch, quoted
+from warmstart._vocab.formats.free_rows import STABLE_COLUMNS
 from warmstart._vocab.formats.model import Listing
 from warmstart._vocab.formats.numbering import (
     NAME_OF_COUNTS,
@@ -52,6 +53,9 @@ def choose_columns(
         ids = position_of(listing, "id_column", stated, names)
     elif column is None and tuple(map(folded, names)) == SAVED_COLUMNS:
         ids = 1
+    elif stated is None and {*STABLE_COLUMNS} <= {*(known := list(map(folded, names)))}:
+        is_read = column is None or known[position_of(listing, "column", column, names)] == "token"
+        ids = known.index("id") if is_read else ids
     if column is None:
         others = [name for n, name in enumerate(names) if n not in (ids, index) and name.strip()]
         likely = [x for x in others if folded(x) == SAVED_COLUMNS[0] or f"{x}_size" in others]

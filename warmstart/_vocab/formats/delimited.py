@@ -17,10 +17,16 @@ import pyarrow.csv
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import BadQuotesError
 from warmstart._core.sizes import KIB
-from warmstart._vocab.batches.batch import Batch, quoted
+from warmstart._vocab.batches.batch import BLANK, Batch, quoted
 from warmstart._vocab.formats import columns
 from warmstart._vocab.formats.columns import SAVED_COLUMNS, batch_of, nulls_of
 from warmstart._vocab.formats.csv_header import Dialect, find_dialect
+from warmstart._vocab.formats.free_rows import (
+    STABLE_COLUMNS,
+    absent_column,
+    with_free_rows,
+    without_free_rows,
+)
 from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.numbering import whole_numbers
 from warmstart._vocab.formats.registry import format_by_suffix
@@ -45,6 +51,7 @@ def read(listing: Listing) -> Iterator[Batch]:
         for n in range(dialect.width)
         if n != dialect.token_column and dialect.id_column is listing.source.id_column is None
     }
+    absent = absent_column(dialect.header, dialect.token_column, dialect.id_column)
     first_empty = last = 0
     for line, data in _whole_rows(listing, dialect, itertools.chain([head], pieces)):
         if dialect.quoting:
@@ -56,8 +63,11 @@ def read(listing: Listing) -> Iterator[Batch]:
                 numbering.see(whole_numbers(fields(column)))
         if len(batch := fields(dialect.token_column)):
             last = int(batch.numbers[-1])
-            ids = dialect.id_column
-            yield batch if ids is None else _with_ids(listing, batch, fields(ids))
+            if dialect.id_column is not None:
+                batch = _with_ids(listing, batch, fields(dialect.id_column))
+            if absent is not None:
+                batch = without_free_rows(listing, batch, fields(absent)[: len(batch)])
+            yield batch
     # With one column, an empty line is also how a spreadsheet writes an empty token.
     if dialect.width == 1 and 0 < first_empty < last:
         listing.note_unread(
@@ -222,15 +232,29 @@ def _read_columns(listing: Listing, dialect: Dialect, data: bytes, line: int) ->
 
 def write(saving: Saving) -> Iterator[bytes]:
     separator = b"\t" if format_by_suffix(saving.url) == "tsv" else b","
+    if saving.absences:
+        yield separator.join(map(str.encode, STABLE_COLUMNS)) + b"\n"
+        line, free = separator.join([b"%s", b"%d", b"%d\n"]), b"%d".join([separator] * 2) + b"\n"
+        for batch, counts in with_free_rows(saving):
+            fields = zip(_fields(batch), batch.rows.tolist(), counts.tolist(), strict=True)
+            is_free = (batch.lengths == BLANK).tolist()
+            yield b"".join(
+                free % x[1] if gap else line % x for x, gap in zip(fields, is_free, strict=True)
+            )
+        return
     name = saving.column if saving.column and columns.is_usual_header(saving.column) else "token"
     names = SAVED_COLUMNS if saving.has_gaps else (" ".join(name.split()),)
     yield separator.join(name.encode() for name in names) + b"\n"
     for batch in saving.batches():
-        rows = [
-            b'"%s"' % token.replace(b'"', b'""') if _NEEDS_QUOTES.search(token) else token
-            for token in batch.tokens()
-        ]
+        rows = _fields(batch)
         if saving.has_gaps:
             ids = batch.rows.tolist()
             rows = [b"%s%s%d" % (row, separator, n) for row, n in zip(rows, ids, strict=True)]
         yield b"\n".join(rows) + b"\n"
+
+
+def _fields(batch: Batch) -> list[bytes]:
+    return [
+        b'"%s"' % token.replace(b'"', b'""') if _NEEDS_QUOTES.search(token) else token
+        for token in batch.tokens()
+    ]

@@ -38,6 +38,7 @@ def read(listing: Listing) -> Iterator[Batch]:
             f"is JSON, whose ids are its keys or its values. {_EITHER_WAY} Or remove `id_column`."
         )
     document, is_saved = _parse(listing)
+    listing.omits_free_rows = is_saved
     numbered: Iterable[tuple[bytes, int] | tuple[bytes, int, int]]
     if type(document) is list:
         numbered = ((_token(listing, _unscored(x), n), n) for n, x in enumerate(document, 1))

@@ -25,6 +25,7 @@ from typing import Any, Literal
 
 from zlib_ng import gzip_ng, zlib_ng
 
+from warmstart._core.arrays import Ids
 from warmstart._core.errors import OutputFormatError, VocabularyError
 from warmstart._core.findings import doubt
 from warmstart._core.row_map import MAX_ROWS
@@ -34,6 +35,8 @@ from warmstart._core.urls import is_remote
 from warmstart._job.model import VocabularySource
 from warmstart._storage.reading import open_reader, read_bytes, stat
 from warmstart._vocab.batches.batch import Batch, quoted
+from warmstart._vocab.batches.spill import Column, Spool
+from warmstart._vocab.batches.store import new_store
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.formats.numbering import Numbering
 
@@ -94,12 +97,22 @@ class Listing:
     """A doubt about the first token, which the other side settles by having it."""
     may_list_reserved: bool = False
     """Whether the first tokens may be rows that a vocabulary of another format would not list."""
+    omits_free_rows: bool = False
+    """Whether it is a mapping from which `mode: stable` may have left rows out, at its ends too."""
+    saved_rows: range | None = None
+    """The rows that a table of `mode: stable` lists, free ones included."""
+    absent: list[Column] = field(default_factory=list)
+    """Its rows whose tokens were absent, each followed by the count."""
     _footer_error: VocabularyError | None = None
 
     @property
     def url(self) -> str:
         assert self.source.path is not None
         return self.source.path
+
+    @cached_property
+    def store(self) -> Spool:
+        return new_store(self.space)
 
     @property
     def index_advice(self) -> str:
@@ -234,6 +247,9 @@ class Saving:
     """Whether the vocabulary that the tokens come from stated ids."""
     column: str | None
     """The job's name for the tokens' column. With it, the same `column` reads the saved file."""
+    rows: range
+    absences: Callable[[Ids], Ids] | None
+    """Given if a table is to list all of `rows`, with these counts."""
 
     def refusal(self, token: bytes, cause: str, suffix: str = _RICHER) -> OutputFormatError:
         return OutputFormatError(

@@ -18,9 +18,15 @@ from warmstart._core.sizes import KIB
 from warmstart._core.storage import FileInfo
 from warmstart._core.urls import name_of
 from warmstart._storage.reading import open_reader
-from warmstart._vocab.batches.batch import Batch
+from warmstart._vocab.batches.batch import BLANK, Batch
 from warmstart._vocab.formats import columns
 from warmstart._vocab.formats.columns import INDEX, SAVED_COLUMNS, batch_of
+from warmstart._vocab.formats.free_rows import (
+    STABLE_COLUMNS,
+    absent_column,
+    with_free_rows,
+    without_free_rows,
+)
 from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.numbering import Numbering, whole_numbers
 
@@ -35,6 +41,7 @@ class _Part:
     ids: str | range | None
     """A column, or a pandas range index, which exists only in the metadata."""
     index: str | range | None
+    absent: str | None
 
     @property
     def states_ids(self) -> bool:
@@ -143,7 +150,8 @@ def _look_at(listing: Listing, file: FileInfo) -> _Part:
     ids = None if column is None else index if column == place else names[column]
     if listing.source.id_column is None and isinstance(ids, str) and ids == index:
         ids = ids if pa.types.is_integer(schema.field(ids).type) else None
-    return _Part(file, schema, names[tokens], ids, index)
+    absent = absent_column(names, tokens, None if column == place else column)
+    return _Part(file, schema, names[tokens], ids, index, None if absent is None else names[absent])
 
 
 def _pandas_index(listing: Listing, part: Any) -> str | range | None:
@@ -169,7 +177,7 @@ def _pandas_index(listing: Listing, part: Any) -> str | range | None:
 
 def _read_part(listing: Listing, part: _Part, done: int) -> Iterator[Batch]:
     opened, start = _open(listing, part.file), 0
-    wanted = list({part.tokens, *([part.ids] if isinstance(part.ids, str) else [])})
+    wanted = list({name for name in (part.tokens, part.ids, part.absent) if isinstance(name, str)})
     for rows in _rows(listing, opened, wanted):
         batch = _texts(listing, rows, part.tokens, done + start)
         if isinstance(part.ids, range):
@@ -178,6 +186,9 @@ def _read_part(listing: Listing, part: _Part, done: int) -> Iterator[Batch]:
         elif part.ids is not None:
             texts = _texts(listing, rows, part.ids, 0, floats=True)
             batch = replace(batch, ids=columns.parse_ids(listing, batch, texts))
+        if part.absent:
+            counts = _texts(listing, rows, part.absent, 0, floats=True)
+            batch = without_free_rows(listing, batch, counts)
         start += len(rows)
         if start > opened.metadata.num_rows:
             break
@@ -222,16 +233,26 @@ def _texts(listing: Listing, rows: Any, name: str, done: int, *, floats: bool = 
 def write(saving: Saving) -> Iterator[bytes]:
     texts = (batch.compacted().data for batch in saving.batches())
     is_text = all(text.decode(errors="ignore").encode() == text for text in texts)
-    types = [pa.string() if is_text else pa.binary(), pa.int64()]
+    types = [pa.string() if is_text else pa.binary(), pa.int64(), pa.int64()]
     names = SAVED_COLUMNS if saving.has_gaps else (saving.column or SAVED_COLUMNS[0],)
-    schema = pa.schema(list(zip(names, types, strict=False)))
+    parts: Iterator[tuple[Batch, Any]] = ((batch, batch.rows) for batch in saving.batches())
+    if saving.absences:
+        parts = with_free_rows(saving)
+    schema = pa.schema(list(zip(STABLE_COLUMNS if saving.absences else names, types, strict=False)))
     outlet = io.BytesIO()
     with pyarrow.parquet.ParquetWriter(outlet, schema, use_dictionary=False) as writer:
-        for batch in saving.batches():
-            offsets = np.concatenate([[0], batch.lengths.cumsum()]).astype(np.int32)
-            contents: list[list[Any]] = [[offsets, b"".join(batch.tokens())], [batch.rows]]
+        for batch, counts in parts:
+            offsets = np.concatenate([[0], np.maximum(batch.lengths, 0).cumsum()]).astype(np.int32)
+            valid = np.packbits(batch.lengths != BLANK, bitorder="little")
+            contents: list[list[Any]] = [
+                [valid, offsets, b"".join(batch.tokens())],
+                [None, batch.rows],
+                [valid, counts],
+            ]
             arrays = [
-                pa.Array.from_buffers(kind, len(batch), [None, *map(pa.py_buffer, buffers)])
+                pa.Array.from_buffers(
+                    kind, len(batch), [x if x is None else pa.py_buffer(x) for x in buffers]
+                )
                 for kind, buffers in zip(schema.types, contents, strict=False)
             ]
             writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))

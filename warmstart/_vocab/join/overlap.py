@@ -8,7 +8,7 @@ from warmstart._vocab.batches.batch import escaped, quoted
 from warmstart._vocab.join.hashed import Matches
 from warmstart._vocab.sides.side import Side
 
-_DEFAULT_MIN_OVERLAP = {"replace": 0.01, "append": 0.0}
+_DEFAULT_MIN_OVERLAP = {"replace": 0.01, "stable": 0.01, "append": 0.0}
 _SHOWN = 5
 
 
@@ -29,7 +29,7 @@ def check_overlap(name: str, spec: Vocabulary, old: Side, new: Side, matches: Ma
 
 def check_dropped(name: str, spec: Vocabulary, matches: Matches) -> None:
     dropped = matches.num_old - matches.num_shared
-    share = dropped / matches.num_old
+    share = dropped / max(1, matches.num_old)
     loss = (
         f"Vocabulary {name!r} drops {dropped:,} of its {matches.num_old:,} old tokens "
         f"({share:.1%}), such as {quoted(*matches.lost.sample[:_SHOWN])}"
@@ -37,23 +37,26 @@ def check_dropped(name: str, spec: Vocabulary, matches: Matches) -> None:
     if spec.max_dropped is not None and share > spec.max_dropped:
         raise DroppedError(
             f"{loss}, and `max_dropped` is {spec.max_dropped:g}. Check that `new` is complete, "
-            "raise `max_dropped`, or keep them with `mode: append`."
+            "raise `max_dropped`, or keep them with "
+            f"`{'keep_absent' if spec.mode == 'stable' else 'mode: append'}`."
         )
     if spec.max_dropped is None and share > 0.5:
         notice(f"{loss}. A cut-off file looks like that; if it is meant, set `max_dropped`.")
 
 
-def vocabulary_report(spec: Vocabulary, matches: Matches, num_rows: int) -> VocabularyReport:
-    keeps_all = spec.mode == "append"
-    num_present = matches.num_old if keeps_all else matches.num_shared
-    num_missing = matches.num_new - matches.num_shared
+def vocabulary_report(
+    matches: Matches, num_rows: int, num_aliased: int, num_reset: int
+) -> VocabularyReport:
+    """`matches` is between the old side and the output."""
     return VocabularyReport(
         num_old=matches.num_old,
-        num_new=num_present + num_missing,
-        num_present=num_present,
-        num_missing=num_missing,
-        num_dropped=matches.num_old - num_present,
+        num_new=matches.num_new,
+        num_present=matches.num_shared,
+        num_missing=matches.num_new - matches.num_shared,
+        num_dropped=matches.num_old - matches.num_shared,
+        num_aliased=num_aliased,
+        num_reset=num_reset,
         num_rows=num_rows,
         missing_sample=[escaped(token) for token in matches.added.sample],
-        dropped_sample=[] if keeps_all else [escaped(token) for token in matches.lost.sample],
+        dropped_sample=[escaped(token) for token in matches.lost.sample],
     )

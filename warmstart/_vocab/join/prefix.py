@@ -15,10 +15,10 @@ from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.batches.spill import Partitioner, Spool
 from warmstart._vocab.batches.store import StoredBatch
 from warmstart._vocab.batches.workspace import Workspace
+from warmstart._vocab.changes.append import appended_old_ids
 from warmstart._vocab.doubts.clues import Clues
 from warmstart._vocab.join.hashed import Matches
 from warmstart._vocab.join.scratch_map import map_scratch_bytes
-from warmstart._vocab.sides.append import appended_old_ids
 from warmstart._vocab.sides.side import Side
 
 _MAX_PARTITIONS = 512

@@ -170,9 +170,8 @@ def _account(side: Side) -> str:
 
 
 def _past_end(side: Side, size: int) -> str:
-    if side.listed_rows.stop <= size:
+    if side.listed_rows.stop <= size or (batch := side.first_from(size)).rows[0] < size:
         return ""
-    batch = side.first_from(size)
     return f": the token {quoted(batch.token(0))} has the id {batch.rows[0]}, past the end"
 
 

@@ -115,9 +115,11 @@ class Side:
             yield Batch.of(self.after).from_row(self.after_rows.start)
 
     def first_from(self, row: int) -> Batch:
-        """The first listed token at `row` or behind it. There must be one."""
-        batch = next(batch for batch in self.listed() if batch.rows[-1] >= row)
-        return batch[batch.rows >= row][:1]
+        """The first listed token at `row` or behind it, or else the last."""
+        for batch in self.listed():
+            if batch.rows[-1] >= row:
+                return batch[batch.rows >= row][:1]
+        return batch[-1:]
 
     def place_of(self, row: int) -> str:
         """Where the name of a row was given, for a message."""

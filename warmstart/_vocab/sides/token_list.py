@@ -8,11 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from warmstart._core.arrays import Ids
 from warmstart._core.errors import BlankTokenError, EmptyVocabularyError, WindowError
 from warmstart._job.model import VocabularySource, token_bytes
 from warmstart._vocab.batches.batch import BLANK, Batch, batches_of
 from warmstart._vocab.batches.records import classes_of
-from warmstart._vocab.batches.spill import Spool
+from warmstart._vocab.batches.spill import Column, Spool, values_at
 from warmstart._vocab.batches.store import StoredBatch, new_store, store_allowance
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.formats.model import Listing
@@ -43,6 +44,14 @@ class TokenList:
     """The rows that the whole file stands for, outside the window too."""
     skipped: list[bytes] = field(default_factory=list)
     """The first few tokens that `skip` leaves out."""
+    absences: Column | None = None
+    """Under `mode: stable`, for each row how many jobs in a row have lacked its token."""
+
+    def absences_at(self, rows: Ids) -> Ids:
+        counts = np.zeros(len(rows), np.int64)
+        if self.absences is not None and (known := int(rows.searchsorted(len(self.absences)))):
+            counts[:known] = values_at(self.absences, rows[:known], self.listing.space.batch_rows)
+        return np.maximum(counts, 0)
 
     def add(self, spool: Spool, batch: Batch) -> None:
         self.stored.append(StoredBatch(spool, batch))
@@ -118,6 +127,8 @@ def read_token_list(
             f"{listing.label} has {count} for {' and '.join(keys)}. Lower them, or check that the "
             "file is complete."
         )
+    if listing.saved_rows and not any(getattr(source, key) for key in _WINDOW_KEYS):
+        tokens.ids, tokens.first_id = listing.saved_rows, listing.saved_rows.start
     # `save_vocab` writes ids with gaps as `token,id`, and `column: token` must read that back.
     if listing.has_saved_columns and any(
         ids.ascends and ids.could_be_ids() and not ids.counts_from(0) for ids in listing.numberings

@@ -79,7 +79,7 @@ class StoredVocabulary:
                 names = names if sample[: len(names)] == names else []
             else:
                 names = list(takewhile(is_special, sample))
-                is_kept = self.spec.mode == "replace" and len(Side(new).find(names)) < len(names)
+                is_kept = self.spec.mode != "append" and len(Side(new).find(names)) < len(names)
                 names = names if is_kept and len(names) < old.count else []
             rows = sorted(Side(old).find(names).values())
             stop = len(names) if key == "before" else Side(old).listed_rows.stop
