@@ -18,6 +18,7 @@ _MODULES = {
     "load_and_remap_matrix": "_library.matrix",
     "open_checkpoint": "_library.checkpoint",
     "remap": "_library.remap",
+    "remap_module": "_library.module",
     "run": "_library.run",
 }
 _MODULES |= {name: "_core.errors" for name in vars(_errors) if name.endswith("Error")}
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from warmstart._library.checkpoint import open_checkpoint as open_checkpoint
     from warmstart._library.load import load as load
     from warmstart._library.matrix import load_and_remap_matrix as load_and_remap_matrix
+    from warmstart._library.module import remap_module as remap_module
     from warmstart._library.remap import remap as remap
     from warmstart._library.run import run as run
     from warmstart._library.vocab_remapping import (

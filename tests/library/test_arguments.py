@@ -118,6 +118,4 @@ def test_a_torch_tensor_that_numpy_cannot_take_is_refused_with_the_fix():
     shape = {"rnn_mode": "rnn_tanh", "num_layers": 1, "num_units": 1, "input_size": 1}
     for tensor in (torch.ones(4, requires_grad=True), torch.ones(4, dtype=torch.bfloat16)):
         with pytest.raises(warmstart.WarmstartError, match="tensor.detach"):
-            warmstart.remap(tensor, list("abcd"), NEW)
-        with pytest.raises(warmstart.WarmstartError, match="tensor.detach"):
             rnn.params_to_canonical(tensor, **shape)

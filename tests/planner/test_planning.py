@@ -153,4 +153,4 @@ def test_companions_share_the_plan_and_clashing_names_stay_apart(tmp_path, job):
 
 def test_the_public_names_are_the_documented_ones():
     assert all(callable(getattr(warmstart, name)) for name in warmstart.__all__)
-    assert len([name for name in warmstart.__all__ if not name.endswith("Error")]) == 10
+    assert len([name for name in warmstart.__all__ if not name.endswith("Error")]) == 11

@@ -117,7 +117,7 @@ def _json_contents(root: object) -> Iterator[Content]:
         if isinstance(value, list):
             yield listed("list", value)
         elif isinstance(value, dict):
-            yield _mapped(value)
+            yield mapped(value)
         if isinstance(value, dict | list):
             members = value.values() if isinstance(value, dict) else value
             pending += members if len(value) <= MAX_MEMBERS else unusual(partial(_kinds, members))
@@ -145,10 +145,12 @@ def listed(
     return Content(kind, len(members), lambda at: [item(members[i]) for i in at], shape)
 
 
-def _mapped(pairs: Mapping[str, object]) -> Content:
+def mapped(
+    pairs: Mapping[str, object], plain: Callable[[object], object] = lambda value: value
+) -> Content:
     def pick(positions: Sequence[int]) -> list[Item]:
         wanted = set(positions)
-        return [pair for at, pair in enumerate(pairs.items()) if at in wanted]
+        return [tuple(map(plain, pair)) for at, pair in enumerate(pairs.items()) if at in wanted]
 
     return Content("dict", len(pairs), pick)
 

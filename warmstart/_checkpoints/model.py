@@ -74,6 +74,8 @@ class Slot:
     """Set if it may be an `AVERAGE` in spite of its role. Slots with one text are so together."""
     position: tuple[ParameterGroup, int] | None = None
     """Where its variable stands among those that a torch optimizer was given."""
+    is_exact: bool = False
+    """Whether `variable` is its variable's whole name, so that no namesake can be meant."""
 
 
 class RecurrentLayers(Protocol):

@@ -87,6 +87,10 @@ class Budget:
         release_freed_memory()
         return max(0, resident_memory() - self._baseline)
 
+    def leave_out(self, size: int) -> None:
+        """Stop counting what a library call has made for its caller."""
+        self._baseline += size
+
     def available(self) -> int:
         """What may still be allocated. Negative if the budget is already spent."""
         return self.limit - self.used() - self.promised - RESERVE
@@ -124,7 +128,7 @@ class Budget:
         """The most held since the job began. Sampled, if the process once held more."""
         self.sample()
         mark = _high_water_mark()
-        return max(self._seen, mark if mark > self._earlier_mark else 0) - self._baseline
+        return max(0, max(self._seen, mark if mark > self._earlier_mark else 0) - self._baseline)
 
 
 _in_force: ContextVar[Budget | None] = ContextVar("budget", default=None)

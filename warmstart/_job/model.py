@@ -27,6 +27,9 @@ from warmstart._core.formats import OUTPUT_FORMATS
 from warmstart._core.phrases import suggest
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._core.sizes import GIB
+from warmstart._job.inline_tokens import as_token, has_ids, listed_or_numbered, listed_tokens
+from warmstart._job.inline_tokens import token_bytes as token_bytes
+from warmstart._job.inline_tokens import token_text as token_text
 
 if TYPE_CHECKING:
     CheckpointFormat = str
@@ -42,36 +45,6 @@ InitKind = Literal[
 ]  # fmt: skip
 RnnLayout = Literal["cudnn", "torch", "keras", "tf_cell"]
 Mode = Literal["replace", "append", "stable"]
-
-
-def token_bytes(token: str) -> bytes:
-    """The bytes that a token of a job stands for."""
-    return token.encode("utf-8", "surrogateescape")
-
-
-def token_text(token: bytes) -> str:
-    """A token as text that `token_bytes` turns back, whether or not it is UTF-8."""
-    return token.decode("utf-8", "surrogateescape")
-
-
-def _token(value: object) -> str:
-    if isinstance(value, bytes):
-        return token_text(value)
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        return str(int(value))
-    if not isinstance(value, str):
-        raise ValueError(f"a token is text or an integer, not {value!r}; put it in quotes")
-    token_bytes(value)  # Refuses half of a surrogate pair, which has no bytes.
-    return str(value)
-
-
-def _tokens(value: object) -> list[str]:
-    # A set has no order and a mapping's order need not be its ids, so neither gives rows.
-    if isinstance(value, str | bytes | Mapping | set | frozenset) or not isinstance(
-        value, Iterable
-    ):
-        raise ValueError(f"expected a list of tokens in row order, not {type(value).__name__}")
-    return [item if type(item) is str and item.isascii() else _token(item) for item in value]
 
 
 def _path(value: object) -> object:
@@ -124,6 +97,9 @@ def _source_shorthand(value: object) -> object:
         return {"path": value}
     if isinstance(value, Iterable) and not isinstance(value, Mapping | BaseModel):
         return {"tokens": value}
+    if isinstance(value, Mapping) and has_ids(value):
+        counts = VocabularySource.model_fields.keys() - {"path", "tokens"}
+        return value if value.keys() <= counts else {"tokens": value}
     return value
 
 
@@ -133,9 +109,15 @@ def _init_shorthand(value: object) -> object:
 
 _BYTE_SIZE = TypeAdapter(ByteSize)
 _TOKENS_SCHEMA = {"type": "array", "items": {"type": ["string", "integer"]}}
+_IDS_SCHEMA = {"type": "object", "additionalProperties": {"type": "integer"}}
 
-Token = Annotated[str, PlainValidator(_token, json_schema_input_type=str)]
-Tokens = Annotated[list[str], PlainValidator(_tokens), WithJsonSchema(_TOKENS_SCHEMA)]
+Token = Annotated[str, PlainValidator(lambda value: as_token(value), json_schema_input_type=str)]
+Tokens = Annotated[list[str], PlainValidator(listed_tokens), WithJsonSchema(_TOKENS_SCHEMA)]
+OwnTokens = Annotated[
+    list[str] | dict[str, int],
+    PlainValidator(listed_or_numbered),
+    WithJsonSchema({"anyOf": [_TOKENS_SCHEMA, _IDS_SCHEMA]}),
+]
 Location = Annotated[str, Field(min_length=1, max_length=4096), BeforeValidator(_path)]
 Name = Annotated[str, Field(min_length=1)]
 Patterns = Annotated[list[Name], BeforeValidator(_one_or_many)]
@@ -171,7 +153,7 @@ class VocabularySource(_JobPart):
     """One side of a vocabulary. None means not stated, so that `new` can inherit from `old`."""
 
     path: Location | None = None
-    tokens: Tokens | None = None
+    tokens: OwnTokens | None = None
     format: VocabularyFormat | None = None
     encoding: Name | None = None
     column: str | Count | None = None
@@ -223,7 +205,7 @@ _FILE_KEYS = ("format", "encoding", "column", "skip", "skip_last", "limit")
 
 def _aliases(value: object) -> dict[str, str] | str:
     if isinstance(value, Mapping):
-        return {_token(old): _token(new) for old, new in value.items()}
+        return {as_token(old): as_token(new) for old, new in value.items()}
     if isinstance(path := _path(value), str) and path:
         return path
     raise ValueError(f"expected a mapping of old to new, or a table's path, not {value!r:.60}")

@@ -21,7 +21,7 @@ from warmstart._vocab.align import align_vocabulary
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace
 
-VocabularyLike = str | os.PathLike[str] | Mapping[str, Any] | Iterable[str | bytes | int]
+VocabularyLike = str | os.PathLike[str] | Mapping[Any, Any] | Iterable[str | bytes | float]
 _NAME = "vocabulary"
 
 

@@ -84,20 +84,22 @@ def load(
         arrays, report = load_plan(context, plan)
         if save:
             write_plan(context, plan, ThreadRunner())
-        measured(report, context)
-        returned = {id(array): array.nbytes for array in arrays.values()}
-        report.peak_memory = max(0, report.peak_memory - sum(returned.values()))
-        return Arrays(arrays, report, plan.vocabularies)
+        return Arrays(arrays, measured(report, context), plan.vocabularies)
 
 
-def load_plan(context: JobContext, plan: Plan) -> tuple[dict[str, Array], Report]:
-    tensors = [t for t in plan.tensors if not plan.sources.is_bookkeeping(t.sources[0])]
+def load_plan(
+    context: JobContext, plan: Plan, *, with_copies: bool = True
+) -> tuple[dict[str, Array], Report]:
+    listed = [t for t in plan.tensors if not plan.sources.is_bookkeeping(t.sources[0])]
+    tensors = [tensor for tensor in listed if with_copies or tensor.action != "copied"]
     distinct = {tensor.values: tensor for tensor in reversed(tensors)}
     schedules = schedule_arrays(
         context, [t for t in distinct.values() if not t.step.dtype.hasobject]
     )
-    report = planned_report(plan, schedules, {tensor.name for tensor in tensors})
+    report = planned_report(plan, schedules, {tensor.name for tensor in listed})
     context.findings.refuse_doubts()
+    if context.job.dry_run:
+        return {}, report.model_copy(update={"dry_run": True})
     made = {}
     with closing(ThreadRunner()) as runner:
         execution = Execution(runner, context.scratch, context.monitor, schedules.total_bytes)
@@ -106,5 +108,6 @@ def load_plan(context: JobContext, plan: Plan) -> tuple[dict[str, Array], Report
                 made[values] = tensor.step.source.read()
             else:
                 made[values] = make_array(tensor.step, schedules.by_name[tensor.name], execution)
+            context.budget.leave_out(made[values].nbytes)
     context.findings.refuse_doubts()
     return {tensor.name: made[tensor.values] for tensor in tensors}, report

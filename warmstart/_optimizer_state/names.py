@@ -41,7 +41,8 @@ def find_clues(names: Collection[str], slots: Mapping[str, Slot]) -> dict[str, C
         clue = _torchrec_clue(name, names)
         if clue is None and (slot := slots.get(name)) is not None:
             guess = _clue_in(name, names) or Clue(None)
-            clue = Clue(slot.role or guess.role, slot.variable or guess.stem, guess.by_shape, slot)
+            by_shape = guess.by_shape and not slot.is_exact
+            clue = Clue(slot.role or guess.role, slot.variable or guess.stem, by_shape, slot)
         if clue := clue or _clue_in(name, names):
             clues[name] = clue
     return clues | _averaged_models(names, clues)

@@ -11,6 +11,7 @@ from warmstart._core.layout import Layout, OutputTensor, PackedFile
 from warmstart._core.sizes import MIB
 from warmstart._core.urls import child
 from warmstart._engine.steps import RemapStep
+from warmstart._job.model import Job
 from warmstart._planner.context import JobContext
 from warmstart._planner.plan import Plan
 from warmstart._planner.sources import Source
@@ -33,23 +34,12 @@ class Output:
 def lay_out(context: JobContext, plan: Plan) -> list[Output]:
     """The job's outputs in the order of publishing: the main one last."""
     job = context.job
+    if job.output:
+        check_order_is_kept(job, plan)
     outputs = []
     for name, vocabulary in job.vocabularies.items():
         aligned = plan.vocabularies[name]
         assert isinstance(aligned, Aligned)
-        is_stored = any(r.vocabulary == name and r.number is None for r in plan.rewrites)
-        if job.output and aligned.reordered and not (vocabulary.save_vocab or is_stored):
-            cause = f"mode {vocabulary.mode}" if vocabulary.mode != "replace" else "`stored_in`"
-            raise JobError(
-                f"With {cause}, the output's rows of {name!r} are in another order than the "
-                "`new` vocabulary, which would fit in size and be wrong. Set `save_vocab` "
-                "(--save-vocab), and train with that file."
-            )
-        if job.output and vocabulary.keep_absent and not vocabulary.save_vocab:
-            raise JobError(
-                f"`keep_absent` of {name!r} needs `save_vocab`, which holds the count of each "
-                "token's absences. Give it a .csv or .parquet file, and make that the next `old`."
-            )
         if vocabulary.save_vocab:
             outputs.append(_saved(aligned.vocab_file(vocabulary.save_vocab)))
         if vocabulary.save_map:
@@ -58,6 +48,26 @@ def lay_out(context: JobContext, plan: Plan) -> list[Output]:
         outputs += [_checkpoint(context, plan, s) for s in plan.sources.in_publishing_order]
     context.budget.promised = 0  # The layouts now hold what it was kept for.
     return outputs
+
+
+def check_order_is_kept(job: Job, plan: Plan) -> None:
+    """Rows that are not in the order of `new` are of no use without a record of theirs."""
+    for name, vocabulary in job.vocabularies.items():
+        aligned = plan.vocabularies[name]
+        assert isinstance(aligned, Aligned)
+        is_stored = any(r.vocabulary == name and r.number is None for r in plan.rewrites)
+        if aligned.reordered and not (vocabulary.save_vocab or is_stored):
+            cause = f"mode {vocabulary.mode}" if vocabulary.mode != "replace" else "`stored_in`"
+            raise JobError(
+                f"With {cause}, the output's rows of {name!r} are in another order than the "
+                "`new` vocabulary, which would fit in size and be wrong. Set `save_vocab` "
+                "(--save-vocab), and train with that file."
+            )
+        if vocabulary.keep_absent and not vocabulary.save_vocab:
+            raise JobError(
+                f"`keep_absent` of {name!r} needs `save_vocab`, which holds the count of each "
+                "token's absences. Give it a .csv or .parquet file, and make that the next `old`."
+            )
 
 
 def _saved(file: PackedFile) -> Output:

@@ -17,7 +17,13 @@ from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
 from warmstart._planner.stored import Rewrite, Stored
 from warmstart._planner.tensors import PlannedTensor, plan_tensors
-from warmstart._planner.vocabularies import AlignedRows, align_all, check_followed, indexed_axes
+from warmstart._planner.vocabularies import (
+    AlignedRows,
+    align_all,
+    check_followed,
+    check_sizes,
+    indexed_axes,
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
         check({name: {axis.size} for name, axis in indexed.items()}, {})
         raise
     aligned = {**expansion.vocabularies, **own}
+    check_sizes(kept, bound.bindings, aligned)
     moving = {name: aligned[name] for name in followed if changes_rows(aligned[name].row_map)}
     check({name: rows.old_sizes for name, rows in moving.items()}, moving)
 

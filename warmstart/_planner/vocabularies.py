@@ -74,6 +74,23 @@ def indexed_axes(
     return found
 
 
+def check_sizes(
+    tensors: Mapping[str, Tensor],
+    bindings: Mapping[str, Binding],
+    aligned: Mapping[str, AlignedRows],
+) -> None:
+    """For what was aligned without a look at the tensor."""
+    for name, binding in bindings.items():
+        for axis, vocabulary in binding.vocabularies.items():
+            size, expected = tensors[name].shape[axis], aligned[vocabulary].row_map.num_old
+            if size != expected:
+                raise VocabSizeError(
+                    f"Tensor {name!r} has {size:,} rows on axis {axis}, but the old {vocabulary!r} "
+                    f"stands for {expected:,}. Check the axis, and that `old` is what the tensor "
+                    "was trained with, with its reserved and spare rows."
+                )
+
+
 def check_followed(job: Job, followed: Container[str]) -> None:
     for name in (name for name in job.vocabularies if job.source and name not in followed):
         doubt(

@@ -1,14 +1,17 @@
 """Keep the attributes of a whole pickled module true to its new weights."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
 
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.pickles.nodes import entries_of
 from warmstart._checkpoints.torch.placement import prefix_of
 from warmstart._checkpoints.torch.tree import Branch
+from warmstart._core.boxes import Shape
 from warmstart._core.errors import StaleEntryError
 from warmstart._core.findings import doubt
 from warmstart._core.phrases import pasted
+from warmstart._core.row_map import RowMap
 
 SIZE_AXES = {
     **dict.fromkeys(("num_embeddings", "out_features", "out_channels", "num_features"), 0),
@@ -24,29 +27,43 @@ def resize_modules(branches: Sequence[Branch], request: OutputRequest) -> None:
         weight = f"{prefix}weight"
         if weight not in shapes or "_parameters" not in (attributes := entries_of(branch.copy)):
             continue
-        sizes = dict(
-            enumerate(zip(request.source.tensors[weight].shape, shapes[weight], strict=False))
-        )
-        changes = {
-            key: sizes[axis][1]
-            for key, axis in SIZE_AXES.items()
-            if axis in sizes and attributes.get(key) == sizes[axis][0]
-        }
-        padding, row_map = attributes.get("padding_idx"), request.row_maps.get(weight)
-        if row_map and type(padding) is int and 0 <= padding < row_map.num_old:
-            _, rows = row_map.pairs(padding, padding + 1)
-            if len(rows):
-                changes["padding_idx"] = int(rows.min())
-            elif f"{prefix}padding_idx" not in request.unchanged:
-                doubt(
-                    StaleEntryError(
-                        f"Row {padding} of {weight!r} is its module's `padding_idx`, which is "
-                        "never trained, and the new vocabulary lacks that row's token. Add the "
-                        f"token to `new`. If row {padding} is the new padding row too, add "
-                        f"{pasted('unchanged', [f'{prefix}padding_idx'])}."
-                    )
-                )
+        both = request.source.tensors[weight].shape, shapes[weight]
+        row_map = request.row_maps.get(weight)
+        changes = changed_attributes(attributes, prefix, both, row_map, request.unchanged)
         branch.copy.set_pairs(
             (key, changes.get(key, value) if isinstance(key, str) else value)
             for key, value in branch.copy.pairs
         )
+
+
+def changed_attributes(
+    attributes: Mapping[str, Any],
+    prefix: str,
+    shapes: tuple[Shape, Shape],
+    row_map: RowMap | None,
+    unchanged: Container[str],
+) -> dict[str, int]:
+    """Of a module whose `weight` goes from one shape to another."""
+    weight, sizes = f"{prefix}weight", [*zip(*shapes, strict=False)][:2]
+    if attributes.get("transposed") is True:  # Such a convolution has its inputs first.
+        sizes.reverse()
+    changes = {
+        key: sizes[axis][1]
+        for key, axis in SIZE_AXES.items()
+        if axis < len(sizes) and attributes.get(key) == sizes[axis][0]
+    }
+    padding = attributes.get("padding_idx")
+    if row_map and type(padding) is int and 0 <= padding < row_map.num_old:
+        _, rows = row_map.pairs(padding, padding + 1)
+        if len(rows):
+            changes["padding_idx"] = int(rows.min())
+        elif f"{prefix}padding_idx" not in unchanged:
+            doubt(
+                StaleEntryError(
+                    f"Row {padding} of {weight!r} is its module's `padding_idx`, which is "
+                    "never trained, and the new vocabulary lacks that row's token. Add the "
+                    f"token to `new`. If row {padding} is the new padding row too, add "
+                    f"{pasted('unchanged', [f'{prefix}padding_idx'])}."
+                )
+            )
+    return changes

@@ -1,7 +1,6 @@
 """Open a `torch.save` file."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from warmstart._checkpoints.file_range import FileRange
@@ -12,7 +11,7 @@ from warmstart._checkpoints.torch.entries import entries_in, named_values
 from warmstart._checkpoints.torch.optimizers import find_slots, find_state_dicts
 from warmstart._checkpoints.torch.tensors import open_tensor
 from warmstart._checkpoints.torch.tree import Place, Tree
-from warmstart._checkpoints.torch.views import UnsupportedTensor, View, decode
+from warmstart._checkpoints.torch.views import UnsupportedTensor, View, decode, overlaps
 from warmstart._checkpoints.zip_archive import ZIP_MAGIC
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.tensor import Tensor
@@ -85,20 +84,8 @@ def read(probe: Probe) -> Checkpoint:
         state_dicts=find_state_dicts(places, branches, slots),
         entries=lambda: entries_in(named_values(tree)),
         writing_memory=pickle.writing_memory,
-        overlaps=lambda: _overlaps(filled),
+        overlaps=lambda: overlaps(filled),
     )
-
-
-def _overlaps(views: Mapping[str, View]) -> Iterator[tuple[str, str]]:
-    storages: dict[str, list[tuple[View, str]]] = defaultdict(list)
-    for name, view in views.items():
-        storages[view.key].append((view, name))
-    for users in storages.values():
-        reaching: list[tuple[View, str]] = []
-        for view, name in sorted(users, key=lambda pair: pair[0].offset):
-            reaching = [pair for pair in reaching if pair[0].stop > view.offset]
-            yield from ((earlier, name) for other, earlier in reaching if other != view)
-            reaching.append((view, name))
 
 
 def _open_archive(probe: Probe) -> TorchArchive:

@@ -1,6 +1,7 @@
 """How a pickle describes one tensor: as a view of a storage, perhaps wrapped as a Parameter."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
@@ -184,3 +185,15 @@ def _beside(wrapper: Node) -> list[Any]:
     arguments = wrapper.operands[1]
     first = 3 if maker_of(wrapper) == _SUBCLASS else 1
     return [*arguments[first:], *wrapper.items, *wrapper.keyed, *wrapper.states]
+
+
+def overlaps(views: Mapping[str, View]) -> Iterator[tuple[str, str]]:
+    storages: dict[str, list[tuple[View, str]]] = defaultdict(list)
+    for name, view in views.items():
+        storages[view.key].append((view, name))
+    for users in storages.values():
+        reaching: list[tuple[View, str]] = []
+        for view, name in sorted(users, key=lambda pair: pair[0].offset):
+            reaching = [pair for pair in reaching if pair[0].stop > view.offset]
+            yield from ((earlier, name) for other, earlier in reaching if other != view)
+            reaching.append((view, name))

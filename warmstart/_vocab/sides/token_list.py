@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -158,7 +159,8 @@ def _read(listing: Listing) -> Iterator[Batch]:
     source, space = listing.source, listing.space
     if source.tokens is not None:
         listing.unit = "position"
-        numbered = zip(map(token_bytes, source.tokens), itertools.count(1))
+        ids = [source.tokens.values()] if isinstance(source.tokens, dict) else []
+        numbered: Iterator[Any] = zip(map(token_bytes, source.tokens), itertools.count(1), *ids)
         return batches_of(numbered, listing.space.batch_bytes)
     name = listing.format = stored_format(source, space.storage)
     listing.has_lines = FORMATS[name].content == "lines"

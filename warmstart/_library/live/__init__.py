@@ -1,0 +1,1 @@
+"""Live torch objects as a checkpoint. Their owner has imported torch, so this does not."""

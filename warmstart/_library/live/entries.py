@@ -1,0 +1,133 @@
+"""A live module's attributes, named as they would be in a whole pickled module."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from operator import setitem
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warmstart._checkpoints.entries import MAX_ENTRIES, MAX_MEMBERS, Content, Entry, listed, mapped
+from warmstart._checkpoints.token_maps import (
+    NewItems,
+    NotRewritable,
+    Replacement,
+    TokenMap,
+    column_of,
+    exactly,
+)
+from warmstart._checkpoints.torch.modules import SIZE_AXES
+from warmstart._library.live.tensors import is_torch
+
+Change = Callable[[], object]
+"""One step of changing the model. It cannot fail."""
+_MAX_DEPTH = 3
+
+
+class Member(NamedTuple):
+    value: Any
+    holder: Any
+    """The dict or list that has it under `key`."""
+    key: Any
+
+
+def members_of(module: Any, prefix: str) -> Iterator[tuple[str, Member]]:
+    """Its own parameters, buffers and other attributes, and what those hold."""
+    internal = {*vars(sys.modules["torch"].nn.Module()), "_flat_weights"}
+    for table in (module._parameters, module._buffers, vars(module)):
+        for key, value in table.items():
+            if key not in internal:
+                # As Lightning's `hparams` stands for `_hparams`.
+                is_property = isinstance(getattr(type(module), key[1:], None), property)
+                name = key.removeprefix("_") if is_property else key
+                members = _below(prefix + name, Member(value, table, key), _MAX_DEPTH)
+                yield from islice(members, MAX_ENTRIES)
+
+
+def _below(name: str, member: Member, depth: int) -> Iterator[tuple[str, Member]]:
+    value = member.value
+    yield name, member
+    holder = value if isinstance(value, dict | list) else _attributes(value, name)
+    if depth and len(holder) <= MAX_MEMBERS:
+        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            yield from _below(f"{name}.{key}", Member(item, holder, key), depth - 1)
+
+
+def _attributes(value: object, name: str) -> dict[str, Any]:
+    """Of a config, an encoder or a vocabulary. A private object may lead to the whole trainer."""
+    is_code = callable(value) or isinstance(value, ModuleType)
+    is_torch_s = is_torch(value, "Tensor") or is_torch(value, "optim", "Optimizer")
+    if is_code or is_torch_s or hasattr(value, "dtype") or name.rpartition(".")[2][:1] == "_":
+        return {}
+    return getattr(value, "__dict__", {})
+
+
+def entries_of(members: Mapping[str, Member]) -> dict[str, Entry]:
+    """The value of each one's `Replacement` is a list of changes."""
+    sharers: dict[int, list[Member]] = defaultdict(list)
+    for member in members.values():
+        sharers[id(member.value)].append(member)
+    entries = {}
+    for name, member in members.items():
+        held = members.get(f"{name}.classes_", member).value
+        if type(_plain(held)) is int:
+            entries[name] = _size(member)
+        elif isinstance(held, Collection) and not isinstance(held, str | bytes):
+            entries[name] = Entry(
+                partial(_contents, member.value),
+                token_map=partial(_token_map, held, sharers[id(held)]),
+                place=id(held),
+            )
+    return entries
+
+
+def _size(member: Member) -> Entry:
+    value, holder, key = member
+    return Entry(
+        number=partial(int, value),
+        resized=lambda size: Replacement([partial(setitem, holder, key, type(value)(size))]),
+        place=(id(holder), key),
+        is_kept_true=key in SIZE_AXES and "_parameters" in holder,
+    )
+
+
+def _token_map(value: Any, places: Sequence[Member]) -> TokenMap:
+    """A dict or a list changes in place, so that a data set that shares it has the new ids too."""
+    is_array = isinstance(value, np.ndarray) and value.ndim == 1
+    if not (is_array or isinstance(value, dict | list) or type(value) is tuple):
+        raise NotRewritable(f"is a {type(value).__name__}. Make it a dict, a list or a flat array.")
+    parts = (value, value.values()) if isinstance(value, dict) else (value,)
+    columns = [column_of([*map(_plain, part)]) for part in parts]
+
+    def rebuild(items: NewItems) -> Replacement:
+        first, *second = map(items.column, range(len(columns)))
+        if isinstance(value, dict):
+            pairs = dict(zip(first, *second, strict=True))
+            return Replacement([value.clear, partial(value.update, pairs)])
+        if isinstance(value, list):
+            return Replacement([partial(setitem, value, slice(None), first)])
+        new: object = tuple(first)
+        if is_array:  # Text gets as wide as it needs.
+            new = exactly(first, np.dtype(value.dtype.type))
+        return Replacement([partial(setitem, place.holder, place.key, new) for place in places])
+
+    is_encoder_s = any(place.key == "classes_" for place in places)
+    return TokenMap(type(value).__name__, len(value), columns, rebuild, must_ascend=is_encoder_s)
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _contents(value: Any) -> Iterator[Content]:
+    if isinstance(value, Mapping):
+        yield mapped(value, _plain)
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield listed("list", value if isinstance(value, list) else [*value], plain=_plain)
+    elif hasattr(value, "dtype") and hasattr(value, "__array__") and np.ndim(value):
+        array: Any = np.asarray(value)
+        yield listed("array", array if array.ndim == 1 else (), array.shape, _plain)
