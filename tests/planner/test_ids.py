@@ -56,7 +56,9 @@ def test_rows_move_and_the_fill_is_not_translated(tmp_path, output):
 
 def test_a_gone_token_is_refused_even_in_a_dry_run(tmp_path):
     job = job_for(tmp_path, [0, 1, 0, 2])
-    with pytest.raises(warmstart.IdRangeError, match=r"2 of the values.*`dropped_id`"):
+    with pytest.raises(
+        warmstart.IdRangeError, match=r"2 of the values.*0 \(.bath.\).*`dropped_id`"
+    ):
         warmstart.run({**job, "dry_run": True})
 
 
@@ -71,6 +73,22 @@ def test_dropped_id_replaces_it_and_is_accepted_the_next_night(tmp_path, dtype, 
 def test_reserved_rows_and_buckets_are_ids_too(tmp_path):
     kinds = {**KINDS, "old": {"tokens": KINDS["old"], "before": ["<pad>"], "oov_buckets": 2}}
     assert warmstart.load(job_for(tmp_path, [3, 5], kinds))["ids"].tolist() == [1, 6]
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"aliases": {"bath": "hall"}}, [2, 3]),
+        ({"aliases": {"bath": "floor"}}, [3, 3]),
+        ({"aliases": {"bath": "spa", "spa": "garden"}, "reset": ["floor", "garden"]}, [1, 3]),
+        ({"aliases": {"bath": "floor"}, "mode": "stable"}, [1, 1]),
+        ({"reset": ["floor"], "mode": "append"}, [0, 1]),
+        ({"mode": "stable"}, [-1, 1]),  # A new token has taken row 0.
+    ],
+)
+def test_ids_follow_their_tokens_through_renames_mergers_and_resets(tmp_path, keys, expected):
+    job = job_for(tmp_path, [0, 1], {**KINDS, **keys}, dropped_id=-1)
+    assert warmstart.load(job)["ids"].tolist() == expected
 
 
 MANY = {"old": ["a", "b"], "new": [*(f"t{n}" for n in range(300)), "a", "b"]}

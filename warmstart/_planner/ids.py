@@ -24,7 +24,10 @@ from warmstart._fills.given import Values
 from warmstart._job.binding import IdsOf
 from warmstart._planner.context import JobContext
 from warmstart._planner.vocabularies import AlignedRows
-from warmstart._vocab.batches.spill import Column, ScratchColumn, values_at
+from warmstart._vocab.aligned import Aligned
+from warmstart._vocab.batches.batch import quoted
+from warmstart._vocab.batches.spill import Column, ScratchColumn, discard, values_at
+from warmstart._vocab.changes.heirs import heir_rows
 
 _GONE = -1
 _BLOCK_ROWS = 1 << 15
@@ -166,6 +169,7 @@ class Translator:
         size, purpose = dtype.itemsize * row_map.num_old, f"to translate the ids of {vocabulary!r}"
         if context.settings.dask:  # Workers cannot reach this machine's scratch files.
             context.budget.require(8 * size, purpose)
+        heirs = self._heirs(vocabulary)
         lookup: Column
         if context.settings.dask or size <= context.budget.available() // 8:
             lookup = np.empty(row_map.num_old, dtype)
@@ -175,11 +179,28 @@ class Translator:
         for rows in ranges(0, row_map.num_old, _BLOCK_ROWS):
             old_ids, new_ids = row_map.pairs(rows.start, rows.stop)
             block = np.full(rows.stop - rows.start, _GONE, dtype)
+            if heirs is not None:
+                block[:] = np.maximum(heirs[rows], _GONE)
             is_first = np.diff(old_ids, prepend=-1) > 0
             block[old_ids[is_first] - rows.start] = new_ids[is_first]
             lookup[rows] = block
             context.monitor.advance("align", rows.stop, row_map.num_old)
+        if heirs is not None:
+            discard(heirs)
         return self._lookups.setdefault(vocabulary, lookup)
+
+    def _heirs(self, vocabulary: str) -> Column | None:
+        spec, aligned = self.context.job.vocabularies.get(vocabulary), self.aligned[vocabulary]
+        if spec and (spec.aliases or spec.reset) and isinstance(aligned, Aligned):
+            return heir_rows(vocabulary, spec, *aligned.sides)
+        return None
+
+    def _named(self, vocabulary: str, row: int) -> str:
+        if isinstance(aligned := self.aligned[vocabulary], Aligned):
+            for batch in (batch[batch.rows == row] for batch in aligned.sides[0].named()):
+                if len(batch):
+                    return f"{row} ({quoted(batch.token(0))})"
+        return str(row)
 
     def _kept_values(
         self, tensor: Tensor, maps: Mapping[int, RowMap], piece: int
@@ -198,7 +219,7 @@ class Translator:
     def _check_values(self, name: str, tensor: Tensor, ids: IdsOf, kept: Iterator[Array]) -> int:
         """Returns how many values have lost their token."""
         lookup, row_map = self._lookup(ids.vocabulary), self.aligned[ids.vocabulary].row_map
-        num_gone, first_gone, highest = 0, None, 0
+        num_gone, first_gone, highest = 0, 0, 0
         for values in kept:
             is_id = _are_rows(values, row_map.num_old)
             wrong = values[~(is_id | _mean_none(values, tensor.dtype, row_map.num_new))]
@@ -212,7 +233,10 @@ class Translator:
             new_ids = _new_ids(lookup, old_ids)
             highest = max(highest, int(new_ids.max(initial=0)))
             if len(gone := old_ids[new_ids == _GONE]):
-                num_gone, first_gone = num_gone + len(gone), first_gone or f"{gone[0]}"
+                num_gone, first_gone = (
+                    num_gone + len(gone),
+                    first_gone if num_gone else int(gone[0]),
+                )
         if highest > _largest_id(tensor.dtype):
             raise IdRangeError(
                 f"Tensor {name!r} is {tensor.dtype}, which cannot hold the new id {highest} of "
@@ -222,9 +246,10 @@ class Translator:
             doubt(
                 IdRangeError(
                     f"{num_gone:,} of the values of {name!r} are ids of tokens that the new "
-                    f"{ids.vocabulary!r} lacks, such as {first_gone}. Add those tokens to `new`, "
-                    "or give the tensor's rule a `dropped_id`: the new row that stands in for "
-                    f"them, or {_none(tensor.dtype)} if the trainer takes that for no token."
+                    f"{ids.vocabulary!r} lacks, such as {self._named(ids.vocabulary, first_gone)}. "
+                    "Add those tokens to `new`, or give the tensor's rule a `dropped_id`: the new "
+                    f"row that stands in for them, or {_none(tensor.dtype)} if the trainer takes "
+                    "that for no token."
                 )
             )
         return num_gone

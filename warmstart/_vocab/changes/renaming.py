@@ -26,10 +26,14 @@ class Renaming:
     count: int = 0
 
 
-def renamed(name: str, spec: Vocabulary, old: Side, new: Side) -> Renaming:
+def alias_table(name: str, spec: Vocabulary, old: Side) -> Table | None:
     encoding = RAW_BYTES if RAW_BYTES in (spec.old.encoding, spec.new.encoding) else None
     label = f"`aliases` of vocabulary {name!r}"
-    table = read_table(alias_columns(spec.aliases, encoding), label, old.space)
+    return read_table(alias_columns(spec.aliases, encoding), label, old.space)
+
+
+def renamed(name: str, spec: Vocabulary, old: Side, new: Side) -> Renaming:
+    table = alias_table(name, spec, old)
     if table is None:
         return Renaming(old)
     with Integers(old.space) as columns:
