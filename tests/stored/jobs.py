@@ -1,7 +1,5 @@
 """A torch file with a table whose every value is its row, and a job on it."""
 
-import torch
-
 import warmstart
 from warmstart._job.settings import Settings
 from warmstart._run.verify import verify as verify_output
@@ -16,6 +14,8 @@ def rows(tokens, start=0):
 
 
 def table(num_rows):
+    import torch
+
     return torch.arange(float(num_rows))[:, None].repeat(1, 2)
 
 
@@ -33,6 +33,8 @@ def job_on(source, output, *, job=None, tensor="table", **vocabulary):
 
 def rewritten(folder, entries, *, num_rows=None, protocol=2, **vocabulary):
     """The output, as torch loads it. Unless the job says otherwise, every entry is `stored_in`."""
+    import torch
+
     source, output = folder / "in.pt", folder / "out.pt"
     torch.save({"table": table(num_rows or len(OLD)), **entries}, source, pickle_protocol=protocol)
     warmstart.run(job_on(source, output, **{"stored_in": list(entries), **vocabulary}))

@@ -349,7 +349,7 @@ def test_stored_in_is_offered_for_what_it_can_rewrite(tmp_path, kind):
 def test_a_distributed_checkpoint_is_looked_into(tmp_path, value):
     dcp.save({"emb": TABLE, "epoch": 3, "value": value}, checkpoint_id=tmp_path / "old")
     kept, dropped = check_both_answers(tmp_path / "old")
-    assert "value" in kept and "value" not in dropped
+    assert "value" in kept and ("value" not in dropped or not vars(dropped["value"]["encoder"]))
 
 
 def test_large_values_and_the_trainers_own_file_in_a_distributed_checkpoint(tmp_path):
@@ -360,8 +360,10 @@ def test_large_values_and_the_trainers_own_file_in_a_distributed_checkpoint(tmp_
     arguments = tmp_path / "old", tmp_path / "new", "emb"
     vocabularies = {"items": {"old": old, "new": old[::-1]}}
     keys = offered(refusal_of(*arguments, vocabularies=vocabularies), "exclude")
-    assert keys == {"exclude": ["itos", "meta.pt"]}
+    assert keys == {"exclude": ["itos", "hyper_parameters.stoi"]}
     remap(*arguments, vocabularies=vocabularies, **keys)
+    assert torch.load(tmp_path / "new" / "meta.pt") == {"hyper_parameters": {}}
+    remap(*arguments, vocabularies=vocabularies, exclude=["itos", "meta.pt"], overwrite=True)
     assert not (tmp_path / "new" / "meta.pt").exists()
 
     dcp.save(saved | {"emb": torch.ones(1500, 1)}, checkpoint_id=tmp_path / "few")

@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from warmstart._checkpoints.dcp.chunks import StoredChunk
-from warmstart._checkpoints.dcp.entries import Saved, find_entries
+from warmstart._checkpoints.dcp.entries import Values
 from warmstart._checkpoints.dcp.index import INDEX_NAME, ChunkSpan, DcpIndex, DcpTensor, read_index
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.dcp.saved import Saved
 from warmstart._checkpoints.model import Checkpoint, Probe, Slot, mark_ties
 from warmstart._checkpoints.pickles.cost import SMALL_PICKLE, memory_for
 from warmstart._checkpoints.pickles.reader import read_pickle
@@ -40,9 +40,13 @@ class DcpExtras:
         span = self.index.items[name]
         return self.files[span.file].part(span.offset, span.size)
 
-    def entries(self) -> dict[str, Entry]:
-        carried = {name: s.entry() for name, s in self.side_files.items() if name in CARRIED_FILES}
-        return find_entries(self.index, self.item) | carried
+    @property
+    def carried_files(self) -> dict[str, Saved]:
+        return {name: saved for name, saved in self.side_files.items() if name in CARRIED_FILES}
+
+    @cached_property
+    def values(self) -> Values:
+        return Values(self.index, self.item, self.carried_files)
 
 
 def recognises(probe: Probe) -> bool:
@@ -55,7 +59,10 @@ def memory(probe: Probe) -> int:
     size = 2 * memory_for(partial(read_bytes, probe.storage, file), file.size)
     if file.size > SMALL_PICKLE:
         return size
-    return size + max((entry.memory() for entry in read(probe).entries().values()), default=0)
+    extras = read(probe).extras
+    assert isinstance(extras, DcpExtras)
+    saved = [*map(extras.item, extras.index.items), *extras.carried_files.values()]
+    return size + max(map(Saved.memory, saved), default=0)
 
 
 def read(probe: Probe) -> Checkpoint:
@@ -85,7 +92,7 @@ def read(probe: Probe) -> Checkpoint:
         extras=extras,
         losses=losses,
         slots=_find_slots(index),
-        entries=extras.entries,
+        entries=lambda: extras.values.entries(),
         writing_memory=_INDEX_GROWTH * pickle.writing_memory,
     )
 

@@ -1,9 +1,9 @@
 """Lay out a distributed checkpoint: a file for each chunk, so that any machine may write one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from warmstart._checkpoints.dcp.chunks import ChunkArchives, lone_tensor_segments
-from warmstart._checkpoints.dcp.entries import kept_items
+from warmstart._checkpoints.dcp.entries import path_name
 from warmstart._checkpoints.dcp.index import (
     INDEX_NAME,
     MAX_CHUNKS,
@@ -15,13 +15,14 @@ from warmstart._checkpoints.dcp.index import (
     write_index,
 )
 from warmstart._checkpoints.dcp.reader import CARRIED_FILES, DcpExtras
+from warmstart._checkpoints.dcp.saved import Saved
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.torch.views import DTYPES
 from warmstart._core.boxes import contiguous_shape, count_blocks
 from warmstart._core.errors import OutputFormatError
 from warmstart._core.findings import notice
-from warmstart._core.layout import Layout, OutputTensor, PackedFile
+from warmstart._core.layout import Layout, OutputTensor, PackedFile, Segment, segment_size
 from warmstart._core.phrases import first_few
 from warmstart._core.sizes import MIB
 from warmstart._core.urls import child, name_of
@@ -45,8 +46,8 @@ def lay_out(request: OutputRequest) -> Layout:
     old = extras.index
     chunked: dict[str, ChunkArchives] = {}
     tensors: dict[str, DcpTensor] = {}
-    items, item_files = _carry_items(request, extras)
-    paths = {name: old.paths.get(name, (name,)) for name in items}
+    edits = extras.values.edits(request.replacements, request.excluded)
+    items, paths, item_files = _carry_items(request, extras, edits)
     files = []
     for number, tensor in enumerate(request.tensors):
         if tensor.name in items:
@@ -71,7 +72,7 @@ def lay_out(request: OutputRequest) -> Layout:
         tensors[tensor.name] = DcpTensor(tensor.shape, tensor.dtype, chunks, properties)
         paths[tensor.name] = _path_for(tensor.name, old.paths.get(origin, ()))
 
-    side_files = _carry_side_files(request, extras)
+    side_files = _carry_side_files(request, extras, edits)
     index = write_index(DcpIndex(tensors, items, paths, old.other_fields))
     files += [*item_files, *side_files, PackedFile(child(request.url, INDEX_NAME), [index])]
     return Layout((request.url,), True, files, chunked, checksum="crc32")
@@ -99,25 +100,41 @@ def _path_for(name: str, old_path: KeyPath) -> KeyPath:
 
 
 def _carry_items(
-    request: OutputRequest, extras: DcpExtras
-) -> tuple[dict[str, ChunkSpan], list[PackedFile]]:
-    items, segments, offset = {}, [], 0
-    for name in kept_items(extras.index, request.excluded):
+    request: OutputRequest, extras: DcpExtras, edits: Mapping[Saved, list[Segment]]
+) -> tuple[dict[str, ChunkSpan], dict[str, KeyPath], list[PackedFile]]:
+    items: dict[str, ChunkSpan] = {}
+    paths: dict[str, KeyPath] = {}
+    segments: list[Segment] = []
+    offset = 0
+
+    def add(name: str, path: KeyPath, parts: list[Segment]) -> None:
+        nonlocal offset
+        if name in items:
+            raise OutputFormatError(
+                f"A new token would give two values the name {name!r}. Rename the other one."
+            )
+        items[name] = ChunkSpan(_ITEMS_FILE, offset, sum(map(segment_size, parts)))
+        paths[name], offset = path, offset + items[name].size
+        segments.extend(parts)
+
+    for name in extras.values.kept_items(request.replacements, request.excluded):
         saved = extras.item(name)
-        segments.append(saved.copy())
-        items[name] = ChunkSpan(_ITEMS_FILE, offset, saved.size)
-        offset += saved.size
-    return items, [PackedFile(child(request.url, _ITEMS_FILE), segments)] if items else []
+        add(name, extras.index.paths.get(name, (name,)), edits.get(saved) or [saved.copy()])
+    for path, data in extras.values.new_items(request.replacements):
+        add(path_name(path), path, [data])
+    return items, paths, [PackedFile(child(request.url, _ITEMS_FILE), segments)] if items else []
 
 
-def _carry_side_files(request: OutputRequest, extras: DcpExtras) -> list[PackedFile]:
+def _carry_side_files(
+    request: OutputRequest, extras: DcpExtras, edits: Mapping[Saved, list[Segment]]
+) -> list[PackedFile]:
     if left := [name for name in extras.side_files if name not in CARRIED_FILES]:
         notice(
             f"The files {first_few(left)} in {request.source.url} are no part of the checkpoint, "
             "and are not copied. Copy those that still hold for the new vocabulary."
         )
     return [
-        PackedFile(child(request.url, name), [saved.copy()])
-        for name, saved in extras.side_files.items()
-        if name in CARRIED_FILES and name not in request.excluded
+        PackedFile(child(request.url, name), edits.get(saved) or [saved.copy()])
+        for name, saved in extras.carried_files.items()
+        if name not in request.excluded
     ]
