@@ -149,9 +149,8 @@ def test_a_box_head_beside_a_class_head(job_with):
 
     assert "roi.bbox_pred.bias" not in output(job | pasted(error, "exclude")[0])
     assert output(job | pasted(error, "unchanged")[0])["roi.bbox_pred.bias"].shape == (12,)
-    old, new = ([f"{tag}/{part}" for tag in tags for part in range(4)] for tags in (OLD, NEW))
-    job["vocabularies"]["boxes"] = {"old": old, "new": new}
-    job["tensors"].append({"name": "roi.bbox_pred.*", "rows": "boxes", "init": "zeros"})
+    rules = map(yaml.safe_load, re.findall("`({name.*?})`", str(error)))
+    job["tensors"] += [{**rule, "init": "zeros"} for rule in rules]
     boxes = output(job)["roi.bbox_pred.bias"]
     assert boxes.tolist() == [9, 10, 11, 12, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8]
 

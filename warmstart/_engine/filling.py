@@ -159,20 +159,20 @@ class Filler(FillSource):
     def fill(self) -> Fill | None:
         inputs = self._inputs
         if self._fill is None and inputs.needed:
-            summaries = {
-                axis: self._summary(axis, share)
-                for axis, share in inputs.shares(self._limits).items()
-            }
             context = FitContext(
                 inputs.name,
                 inputs.seed,
-                summaries,
+                self.summaries(),
                 self._limits.max_rows,
                 self._limits.threads,
                 self._execution.monitor,
             )
             self._fill = inputs.initializer.fit(inputs.source, inputs.maps, context)
         return self._fill
+
+    def summaries(self) -> dict[int, Summary]:
+        shares = self._inputs.shares(self._limits)
+        return {axis: self._summary(axis, share) for axis, share in shares.items()}
 
     def _summary(self, axis: int, share: Share) -> Summary:
         """Only a tensor that turns out to hold masks is read a second time."""

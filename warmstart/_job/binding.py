@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from warmstart._core.fill import Initializer
 from warmstart._job.model import InitOptions
 
+AXIS_KEYS = ("rows", "cols")
+
 
 @dataclass(frozen=True)
 class Average:
@@ -25,6 +27,28 @@ class Average:
 
 
 @dataclass(frozen=True)
+class Stack:
+    """An axis with the rows of several vocabularies in turn, or several rows for each token."""
+
+    names: tuple[str, ...]
+    rows_per_token: int = 1
+
+    def keys(self, axis: int) -> str:
+        """As a rule states it."""
+        names = f"[{', '.join(self.names)}]" if len(self.names) > 1 else self.names[0]
+        times = f", rows_per_token: {self.rows_per_token}" * (self.rows_per_token > 1)
+        return f"{AXIS_KEYS[axis]}: {names}{times}"
+
+
+Index = str | Stack
+"""What indexes an axis. A vocabulary alone is its name, and never a stack."""
+
+
+def stack_of(index: Index) -> Stack:
+    return index if isinstance(index, Stack) else Stack((index,))
+
+
+@dataclass(frozen=True)
 class IdsOf:
     """Says that a tensor's values are rows of a vocabulary."""
 
@@ -36,8 +60,8 @@ class IdsOf:
 class Binding:
     """Says that a source tensor follows vocabularies."""
 
-    vocabularies: Mapping[int, str]
-    """Axis (0 or 1) -> the vocabulary that indexes it."""
+    vocabularies: Mapping[int, Index]
+    """Axis (0 or 1) -> what indexes it."""
     init: InitOptions | Initializer | None = None
     """None is the default, the mean."""
     slot_init: InitOptions | None = None
@@ -53,4 +77,8 @@ class Binding:
     @property
     def names(self) -> list[str]:
         """Every vocabulary that it follows."""
-        return [*self.vocabularies.values(), *([self.ids.vocabulary] if self.ids else [])]
+        indexes = map(stack_of, self.vocabularies.values())
+        return [
+            *(name for stack in indexes for name in stack.names),
+            *([self.ids.vocabulary] if self.ids else []),
+        ]

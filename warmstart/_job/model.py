@@ -290,6 +290,11 @@ class InitOptions(_JobPart):
             raise ValueError(f"`{key}` does not apply to {self.kind}, which takes {takes}")
         return self
 
+    @property
+    def chain(self) -> "list[InitOptions]":
+        """Itself, its fallback, and so on."""
+        return [self, *(self.fallback.chain if self.fallback else ())]
+
 
 Init = Annotated[
     InitOptions, BeforeValidator(_init_shorthand, json_schema_input_type=InitKind | InitOptions)
@@ -297,12 +302,26 @@ Init = Annotated[
 InitOptions.model_rebuild()
 
 
+def _axis(value: object) -> object:
+    names = [*value] if isinstance(value, list | tuple) else [value]
+    if value is not False and not (names and all(isinstance(n, str) and n for n in names)):
+        raise ValueError(f"expected a name, a list of names or false, not {value!r:.60}")
+    return names if isinstance(value, tuple) else value
+
+
+Axis = Annotated[
+    str | list[str] | Literal[False],
+    PlainValidator(_axis, json_schema_input_type=str | list[str] | Literal[False]),
+]
+
+
 class TensorRule(_JobPart):
     """Which vocabulary indexes the tensors that `name` matches."""
 
     name: Name
-    rows: Name | Off | None = None
-    cols: Name | Off | None = None
+    rows: Axis | None = None
+    cols: Axis | None = None
+    rows_per_token: Positive | None = None
     ids_of: Name | None = None
     dropped_id: Annotated[int, BeforeValidator(_not_boolean)] | None = None
     init: Init | None = None
@@ -317,12 +336,17 @@ class TensorRule(_JobPart):
             )
         if self.dropped_id is not None and not self.ids_of:
             raise ValueError("`dropped_id` needs `ids_of`")
-        init = self.init if self.ids_of else None
-        while init:
+        if self.rows_per_token and not (self.rows or self.cols):
+            raise ValueError("`rows_per_token` needs `rows` or `cols`")
+        for init in self.init.chain if self.init and self.ids_of else ():
             if init.kind not in ("zeros", "constant", "values"):
                 raise ValueError(f"{init.kind} makes no ids; use `zeros`, `constant` or `values`")
-            init = init.fallback
         return self
+
+    def names(self, axis: int) -> list[str]:
+        """The vocabularies of an axis, in the order of their rows."""
+        stated = self.cols if axis else self.rows
+        return [stated] if isinstance(stated, str) else stated or []
 
 
 class RenameRule(_JobPart):
@@ -556,7 +580,7 @@ class Job(_JobPart):
         known = [*self.vocabularies, *([TOKENIZER_VOCABULARY] if self.tokenizer else [])]
         known += [LABELS_VOCABULARY] if self.labels else []
         for rule in self.tensors:
-            for name in (rule.rows, rule.cols, rule.ids_of):
+            for name in (*rule.names(0), *rule.names(1), rule.ids_of):
                 if name and name not in known:
                     hint = suggest(name, known) or " Define it under `vocabularies`."
                     raise ValueError(

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 
 from warmstart._core.boxes import Shape
+from warmstart._job.binding import Index
 
 _COLUMN_ROLES = {"c", "col_var", "exp_avg_sq_col", "v_col"}
 
 
 def slot_vocabularies(
-    slot: Shape, role: str | None, variable: Shape, vocabularies: Mapping[int, str]
-) -> dict[int, str] | None:
+    slot: Shape, role: str | None, variable: Shape, vocabularies: Mapping[int, Index]
+) -> dict[int, Index] | None:
     """The vocabulary on each axis of a slot, or None if its shape is not derived from `variable`.
 
     Row-wise and factored state lacks some of the variable's axes, or has them with length 1.

@@ -7,7 +7,7 @@ from warmstart._core.boxes import Shape
 from warmstart._core.errors import UnknownTensorError
 from warmstart._core.phrases import suggest
 from warmstart._core.tensor import Tensor
-from warmstart._job.binding import Binding
+from warmstart._job.binding import Binding, Index
 from warmstart._job.model import TensorRule
 from warmstart._optimizer_state.axes import slot_vocabularies
 from warmstart._optimizer_state.names import Clue, VariableFinder, torch_parameter
@@ -73,7 +73,7 @@ class Owners:
             return owners if self._all_would_move_alike(name, owners[0]) else []
         return owners
 
-    def map_from(self, name: str, owner: str) -> dict[int, str] | None:
+    def map_from(self, name: str, owner: str) -> dict[int, Index] | None:
         """The slot's vocabularies if it is `owner`'s, or None if it cannot follow that."""
         if owner not in self.bindings:
             return {}

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 from warmstart._core.errors import JobError, ShapeError, UnsupportedError
 from warmstart._core.tensor import Tensor
-from warmstart._job.binding import Binding
+from warmstart._job.binding import AXIS_KEYS, Binding
 from warmstart._job.model import Job
 from warmstart._optimizer_state.linking import follow_variables
 from warmstart._planner.selection import Selection
 from warmstart._planner.sources import Sources
-
-AXIS_KEYS = ("rows", "cols")
 
 
 @dataclass(frozen=True)

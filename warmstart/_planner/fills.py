@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._core.arrays import Ids
@@ -35,6 +36,26 @@ def _missing_rows(row_map: RowMap) -> Ids:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
+def are_new_tokens(row_map: RowMap) -> NDArray[np.bool_]:
+    """Which of the MISSING rows are tokens, and no buckets."""
+    missing, buckets = _missing_rows(row_map), row_map.new_buckets
+    return (missing < buckets.start) | (missing >= buckets.stop)
+
+
+@dataclass(frozen=True)
+class Portion:
+    """Where one lane of a stack stands among the rows that a fill is given."""
+
+    ahead: int = 0
+    """The new tokens of the vocabularies ahead of its own."""
+    behind: int = 0
+    offset: int = 0
+    """Which of a token's rows it is."""
+    rows_per_token: int = 1
+    is_fused: bool = False
+    """Whether the fill may be meant for another vocabulary of the tensor."""
+
+
 @dataclass(frozen=True)
 class InitBuilder:
     """Builds the initializer of one tensor."""
@@ -44,6 +65,7 @@ class InitBuilder:
     vocabularies: Mapping[int, AlignedRows]
     storage: Storage
     holds_ids: bool = False
+    portion: Portion = Portion()
 
     def build(self, init: InitOptions | Initializer | None) -> Initializer:
         if init is None:
@@ -122,15 +144,17 @@ class InitBuilder:
             raise InitError(
                 f"{init.path} is not one array of rows. Save the values as an npy file."
             )
-        row_map, table = aligned.row_map, tables[0]
-        missing = _missing_rows(row_map)
-        is_token = (missing < row_map.new_buckets.start) | (missing >= row_map.new_buckets.stop)
+        table, is_token, portion = tables[0], are_new_tokens(aligned.row_map), self.portion
         if init.vocabulary is None:
-            rows = np.where(is_token, np.cumsum(is_token) - 1, -1)
-            expected, of = int(is_token.sum()), f"{self.name!r} has {is_token.sum():,} new tokens"
+            rows = np.where(is_token, portion.ahead + np.cumsum(is_token) - 1, -1)
+            expected = portion.ahead + int(is_token.sum()) + portion.behind
+            of = f"{self.name!r} has {expected:,} new tokens"
         else:
             rows, expected = aligned.missing_rows_in(init.vocabulary)
             of = f"its vocabulary has {expected:,} tokens"
+        if (times := portion.rows_per_token) > 1:
+            rows = np.where(rows < 0, -1, times * rows + portion.offset)
+            expected, of = times * expected, f"{of} of {times} rows each"
         if table.shape[0] != expected:
             raise InitError(
                 f"{init.path} has {table.shape[0]:,} rows, but {of}. Give a row for each, in "

@@ -23,6 +23,7 @@ from warmstart._fills.constant import Constant
 from warmstart._fills.given import Values
 from warmstart._job.binding import IdsOf
 from warmstart._planner.context import JobContext
+from warmstart._planner.stacks.lanes import ByLane
 from warmstart._planner.vocabularies import AlignedRows
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.batch import quoted
@@ -140,6 +141,9 @@ class Translator:
         given: Iterator[Array] = iter(())
         if isinstance(fill, Constant):
             given = iter([np.array([fill.value])])
+        elif isinstance(fill, ByLane):
+            for lane in fill.lanes:
+                self.check_fill(name, tensor, ids, lane.inputs.initializer)
         elif isinstance(fill, Values):
             self.check_fill(name, tensor, ids, fill.fallback)
             given = self._kept_values(fill.table, {}, _BLOCK_ROWS)

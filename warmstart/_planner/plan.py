@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from warmstart._core.errors import VocabularyError
 from warmstart._core.layout import Segment
 from warmstart._core.row_map import changes_rows
-from warmstart._job.binding import Binding
+from warmstart._job.binding import Binding, Stack
 from warmstart._job.model import Job
 from warmstart._planner.binding import bind
 from warmstart._planner.checks.absent_chunks import check_absent_chunks
@@ -15,15 +15,10 @@ from warmstart._planner.checks.stale_entries import check_entries
 from warmstart._planner.context import JobContext
 from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
+from warmstart._planner.stacks.sizes import check_sizes, indexed_axes
 from warmstart._planner.stored import Rewrite, Stored
 from warmstart._planner.tensors import PlannedTensor, plan_tensors
-from warmstart._planner.vocabularies import (
-    AlignedRows,
-    align_all,
-    check_followed,
-    check_sizes,
-    indexed_axes,
-)
+from warmstart._planner.vocabularies import AlignedRows, align_all, check_followed
 
 
 @dataclass(frozen=True)
@@ -71,9 +66,19 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
     check_followed(job, followed)
 
     def check(sizes: Mapping[str, Set[int]], moving: Mapping[str, AlignedRows]) -> None:
-        doubted = check_entries(context, sources, bound, sizes, moving, stored.entries)
+        stacks = {
+            index: {kept[name].shape[axis]}
+            for name, binding in bound.tables.items()
+            for axis, index in binding.vocabularies.items()
+            if isinstance(index, Stack) and not sizes.keys().isdisjoint(index.names)
+        }
+        any_sizes = {
+            name: set(own).union(*(size for s, size in stacks.items() if name in s.names))
+            for name, own in sizes.items()
+        }
+        doubted = check_entries(context, sources, bound, any_sizes, moving, stored.entries)
         others = replace(bound, unaccounted=[n for n in bound.unaccounted if n not in doubted])
-        check_left_behind(kept, others, sizes)
+        check_left_behind(kept, others, dict([*sizes.items(), *stacks.items()]))
         check_absent_chunks(context, sources, kept, bound)
 
     try:
@@ -82,7 +87,7 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
         check({name: {axis.size} for name, axis in indexed.items()}, {})
         raise
     aligned = {**expansion.vocabularies, **own}
-    check_sizes(kept, bound.bindings, aligned)
+    check_sizes(kept, bound.bindings, {n: rows.row_map.num_old for n, rows in aligned.items()})
     moving = {name: aligned[name] for name in followed if changes_rows(aligned[name].row_map)}
     check({name: rows.old_sizes for name, rows in moving.items()}, moving)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from warmstart._core.errors import JobError, UnknownTensorError
 from warmstart._core.findings import doubt, notice
 from warmstart._core.phrases import first_few, suggest
-from warmstart._job.binding import Binding, IdsOf
+from warmstart._job.binding import Binding, IdsOf, Index, Stack
 from warmstart._job.model import Job, TensorRule
 from warmstart._planner.sources import Sources, matching
 
@@ -96,6 +96,9 @@ def _check_has_effect(
 def _binding(rule: TensorRule) -> Binding:
     stated = list(enumerate((rule.rows, rule.cols)))
     free_axes = frozenset(axis for axis, name in stated if name is False)
-    axes = {axis: name for axis, name in stated if name}
+    axes: dict[int, Index] = {}
+    for axis in (axis for axis, name in stated if name):
+        stack = Stack(tuple(rule.names(axis)), rule.rows_per_token or 1)
+        axes[axis] = stack.names[0] if stack == Stack(stack.names[:1]) else stack
     ids = IdsOf(rule.ids_of, rule.dropped_id) if rule.ids_of else None
     return Binding(axes, rule.init, rule.slot_init, free_axes=free_axes, ids=ids)

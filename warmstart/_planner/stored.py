@@ -12,7 +12,7 @@ from warmstart._core.findings import doubt
 from warmstart._core.memory import Budget
 from warmstart._core.phrases import suggest
 from warmstart._engine.steps import CopyStep
-from warmstart._job.binding import Binding
+from warmstart._job.binding import Binding, stack_of
 from warmstart._job.model import InitOptions, Job
 from warmstart._planner.selection import Selection
 from warmstart._planner.sources import Home, Sources
@@ -133,7 +133,7 @@ class Stored:
         for name, binding in bindings.items():
             init = binding.init
             if isinstance(init, InitOptions) and init.kind == "values" and not init.vocabulary:
-                for key in binding.vocabularies.values():
+                for key in (n for v in binding.vocabularies.values() for n in stack_of(v).names):
                     if key in self.vocabularies and self.vocabularies[key].is_reordered:
                         doubt(
                             JobError(

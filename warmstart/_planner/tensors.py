@@ -8,12 +8,14 @@ from warmstart._core.tensor import Tensor
 from warmstart._engine.execution import Step
 from warmstart._engine.steps import CopyStep, RemapStep
 from warmstart._fills.constant import Constant
-from warmstart._job.binding import Binding
+from warmstart._job.binding import Binding, Index, Stack, stack_of
 from warmstart._job.report import Action
 from warmstart._optimizer_state.averages import averaged_variables
 from warmstart._planner.context import JobContext
 from warmstart._planner.fills import InitBuilder
 from warmstart._planner.ids import Translator
+from warmstart._planner.stacks.fills import build_by_lane
+from warmstart._planner.stacks.row_map import row_map_of
 from warmstart._planner.vocabularies import AlignedRows
 
 
@@ -37,6 +39,12 @@ class PlannedTensor:
         return self.tie, None if self.tie else self.name
 
 
+def _growing(index: Index, aligned: Mapping[str, AlignedRows]) -> AlignedRows:
+    """Of a stack, the vocabulary that tells whether a fill is needed."""
+    parts = (aligned[name] for name in stack_of(index).names)
+    return max(parts, key=lambda part: part.row_map.num_missing)
+
+
 def plan_tensors(
     context: JobContext,
     tensors: Mapping[str, Tensor],
@@ -50,7 +58,7 @@ def plan_tensors(
         for name, binding in bindings.items()
         if name in tensors
         and tensors[name].nbytes
-        and any(aligned[v].row_map.num_missing for v in binding.vocabularies.values())
+        and any(row_map_of(index, aligned).num_missing for index in binding.vocabularies.values())
     }
     averaged = averaged_variables(grown, {**owners, **tensors})
     steps: dict[str, Step] = {}
@@ -62,8 +70,7 @@ def plan_tensors(
         if binding is None:
             steps[owner] = CopyStep(name, tensor)
             continue
-        vocabularies = {axis: aligned[v] for axis, v in binding.vocabularies.items()}
-        maps = {axis: vocabulary.row_map for axis, vocabulary in vocabularies.items()}
+        maps = {axis: row_map_of(index, aligned) for axis, index in binding.vocabularies.items()}
         if binding.ids:
             tensor, notes[owner] = translator.view(name, tensor, binding.ids, maps)
         if not maps:
@@ -72,8 +79,13 @@ def plan_tensors(
         if name in averaged and isinstance(variable := steps[averaged[name]], RemapStep):
             steps[owner] = RemapStep(owner, tensor, maps, Constant(0), context.job.seed, variable)
             continue
+        vocabularies = {axis: _growing(v, aligned) for axis, v in binding.vocabularies.items()}
         builder = InitBuilder(name, tensor, vocabularies, context.storage, bool(binding.ids))
-        initializer = builder.build(binding.init)
+        match [*binding.vocabularies.values()]:
+            case [Stack() as stack]:
+                initializer = build_by_lane(builder, binding.init, stack, aligned)
+            case _:
+                initializer = builder.build(binding.init)
         if any(row_map.num_missing for row_map in maps.values()):
             initializer.check(name, tensor, maps)
             if binding.ids:

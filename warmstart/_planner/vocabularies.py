@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from warmstart._core.arrays import Ids
@@ -9,7 +11,6 @@ from warmstart._core.errors import (
     JobError,
     LimitError,
     MissingFileError,
-    VocabSizeError,
     VocabularyError,
     refusal,
 )
@@ -18,10 +19,10 @@ from warmstart._core.memory import RECORD_BYTES
 from warmstart._core.row_map import RowMap
 from warmstart._core.sizes import MIB
 from warmstart._core.tensor import Tensor
-from warmstart._job.binding import Binding
 from warmstart._job.model import Job, Vocabulary, VocabularySource
 from warmstart._job.report import VocabularyReport
 from warmstart._planner.context import JobContext
+from warmstart._planner.stacks.sizes import offered
 from warmstart._vocab.align import align_vocabulary, minimum_memory
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace
@@ -53,42 +54,6 @@ class AlignedRows(Protocol):
     def new_rows_of(self, tokens: Iterable[str | bytes]) -> Ids: ...
 
     def missing_rows_in(self, source: VocabularySource) -> tuple[Ids, int]: ...
-
-
-def indexed_axes(
-    tensors: Mapping[str, Tensor], bindings: Mapping[str, Binding]
-) -> dict[str, IndexedAxis]:
-    """For each vocabulary in use, an axis that it indexes. All such axes must be equally long."""
-    found: dict[str, IndexedAxis] = {}
-    for name, binding in bindings.items():
-        for axis, vocabulary in binding.vocabularies.items():
-            size = tensors[name].shape[axis]
-            first = found.setdefault(vocabulary, IndexedAxis(name, axis, size))
-            if first.size != size:
-                raise VocabSizeError(
-                    f"The vocabulary {vocabulary!r} cannot index both {first.tensor!r}, which has "
-                    f"{first.size:,} rows on axis {first.axis}, and {name!r}, which has "
-                    f"{size:,} on axis {axis}. Check `rows` and `cols`, or give each tensor a "
-                    "vocabulary of its own."
-                )
-    return found
-
-
-def check_sizes(
-    tensors: Mapping[str, Tensor],
-    bindings: Mapping[str, Binding],
-    aligned: Mapping[str, AlignedRows],
-) -> None:
-    """For what was aligned without a look at the tensor."""
-    for name, binding in bindings.items():
-        for axis, vocabulary in binding.vocabularies.items():
-            size, expected = tensors[name].shape[axis], aligned[vocabulary].row_map.num_old
-            if size != expected:
-                raise VocabSizeError(
-                    f"Tensor {name!r} has {size:,} rows on axis {axis}, but the old {vocabulary!r} "
-                    f"stands for {expected:,}. Check the axis, and that `old` is what the tensor "
-                    "was trained with, with its reserved and spare rows."
-                )
 
 
 def check_followed(job: Job, followed: Container[str]) -> None:
@@ -124,20 +89,29 @@ def align_all(
             raise budget.refusal(enough(), "for this job")
         threads, overhead = context.settings.thread_count, budget.limit - memory + moving
         space = Workspace(storage, scratch, context.monitor, memory, threads, overhead, enough)
+        if axis := indexed.get(name):
+            axis = replace(axis, stacks=partial(stacks, name))
         if name in stored:
-            return stored[name].align(space, indexed.get(name))
-        return align_vocabulary(name, vocabulary, space, indexed.get(name))
+            return stored[name].align(space, axis)
+        return align_vocabulary(name, vocabulary, space, axis)
 
-    aligned, errors = {}, []
-    for name, vocabulary in job.vocabularies.items():
+    def stacks(name: str, num_rows: int) -> str:
+        sizes = {n: axis.size for n, axis in indexed.items()}
+        sizes |= {n: rows.row_map.num_old for n, rows in aligned.items()} | {name: num_rows}
+        return offered(name, indexed[name], {n: sizes[n] for n in job.vocabularies if n in sizes})
+
+    aligned: dict[str, Aligned] = {}
+    errors = {}
+    # Those that no axis measures come first: they may be what another's table has too many of.
+    for name in sorted(job.vocabularies, key=indexed.__contains__):
         try:
-            aligned[name] = align(name, vocabulary)
+            aligned[name] = align(name, job.vocabularies[name])
         except (VocabularyError, MissingFileError, LimitError) as error:
             # The others still have their say. Without its frames, the error holds no tokens.
-            errors.append(error.with_traceback(None))
+            errors[name] = error.with_traceback(None)
     if errors:
-        raise refusal(errors)
-    return aligned
+        raise refusal([errors[name] for name in job.vocabularies if name in errors])
+    return {name: aligned[name] for name in job.vocabularies}
 
 
 def _least_to_move(tensor: Tensor) -> int:

@@ -11,8 +11,8 @@ from warmstart._core.errors import AmbiguousTensorError
 from warmstart._core.findings import doubt
 from warmstart._core.phrases import pasted
 from warmstart._core.tensor import Tensor
-from warmstart._job.binding import Binding
-from warmstart._planner.binding import AXIS_KEYS, Bound
+from warmstart._job.binding import AXIS_KEYS, Binding, Index, Stack, stack_of
+from warmstart._planner.binding import Bound
 from warmstart._planner.checks.tensor_names import (
     image_axes,
     input_axis,
@@ -25,15 +25,15 @@ from warmstart._planner.checks.tensor_names import (
     module_of,
     telling_words,
 )
+from warmstart._vocab.sides.reserved import MAX_STACKED
 
-_MAX_ROWS_PER_TOKEN = 16
 _MAX_LISTED = 20
 
 
 def check_left_behind(
-    tensors: Mapping[str, Tensor], bound: Bound, old_sizes: Mapping[str, Set[int]]
+    tensors: Mapping[str, Tensor], bound: Bound, old_sizes: Mapping[Index, Set[int]]
 ) -> None:
-    """`old_sizes` has each vocabulary whose rows change, with and without its reserved rows."""
+    """`old_sizes` has each vocabulary or stack that changes, with and without its reserved rows."""
     for vocabulary, sizes in old_sizes.items():
         search = _Search(vocabulary, sizes, tensors, bound.tables, bound.unaccounted)
         for sentence in (*search.free_axes(), *search.unnamed(), *search.wider_heads()):
@@ -50,11 +50,20 @@ def _pasted(key: str, names: list[str]) -> str:
 
 @dataclass(frozen=True)
 class _Search:
-    vocabulary: str
+    vocabulary: Index
     sizes: Set[int]
     tensors: Mapping[str, Tensor]
     tables: Mapping[str, Binding]
     unaccounted: list[str]
+
+    @cached_property
+    def _stack(self) -> Stack:
+        return stack_of(self.vocabulary)
+
+    @property
+    def _label(self) -> str:
+        is_name = isinstance(self.vocabulary, str)
+        return repr(self.vocabulary) if is_name else f"`{self._stack.keys(0)}`"
 
     @cached_property
     def _own_tables(self) -> dict[str, int]:
@@ -91,7 +100,7 @@ class _Search:
     @cached_property
     def _own_words(self) -> set[str]:
         """Words of this vocabulary's tables that neither other tables nor most tensors have."""
-        words = telling_words(self.vocabulary).union(*map(telling_words, self._own_tables))
+        words = set().union(*map(telling_words, (*self._stack.names, *self._own_tables)))
         words = words.difference(*map(telling_words, self.tables.keys() - self._own_tables.keys()))
         return words - set.intersection(*map(telling_words, self.tensors))
 
@@ -130,7 +139,7 @@ class _Search:
             if not axes or is_stated or (len(binding.vocabularies) > 1 and not is_cube):
                 continue
             found = (
-                f"Tensor {name!r} {list(shape)} has the old size of {self.vocabulary!r} on axis "
+                f"Tensor {name!r} {list(shape)} has the old size of {self._label} on axis "
                 f"{axes[0]}{' too' * bool(binding.vocabularies)}, which would stay in the old "
                 "order."
             )
@@ -138,7 +147,7 @@ class _Search:
             remedy = self._beyond_reach([name])
             if axes[0] < len(AXIS_KEYS):
                 key = AXIS_KEYS[axes[0]]
-                remedy = f"add `{key}: {self.vocabulary}` to its rule in `tensors`"
+                remedy = f"add `{self._stack.keys(axes[0])}` to its rule in `tensors`"
             otherwise = f" If not, add `{key}: false`." if key else ""
             yield f"{found} If the vocabulary indexes that axis, {remedy}.{otherwise}"
 
@@ -160,7 +169,7 @@ class _Search:
                 remedy = f"leave {'it' if one else 'each'} out with {_pasted('exclude', names)}"
             yield (
                 f"{self._listed(names)} would stay in the old order, with the old size of "
-                f"{self.vocabulary!r} ({size:,}) on axis {' and '.join(map(str, on_axes))}. If the "
+                f"{self._label} ({size:,}) on axis {' and '.join(map(str, on_axes))}. If the "
                 f"vocabulary indexes {'it' if one else 'them'}, {remedy}. If not, add "
                 f"{_pasted('unchanged', names)}."
             )
@@ -174,7 +183,9 @@ class _Search:
                 f"it lacks reserved or spare rows that {table!r} has: define a second vocabulary "
                 "without those, and name it with that under `tensors`"
             )
-        keys = ", ".join(f"{AXIS_KEYS[axis]}: {self.vocabulary}" for axis in axes)
+        keys = ", ".join(
+            [*map(Stack(self._stack.names).keys, axes[:-1]), self._stack.keys(axes[-1])]
+        )
         rules = (f"`{{name: {_quoted(name)}, {keys}}}`" for name in names[:_MAX_LISTED])
         are_whole = any(self.tensors[name].dtype.kind in "iu" for name in names)
         ids = ", with `ids_of` where the values are rows of a vocabulary" * are_whole
@@ -188,7 +199,7 @@ class _Search:
 
     def wider_heads(self) -> Iterator[str]:
         """A head with several rows for each token, beside one with one: boxes beside classes."""
-        for head, axis in self._own_tables.items():
+        for head, axis in self._own_tables.items() if isinstance(self.vocabulary, str) else ():
             shape, module = self.tensors[head].shape, module_of(head)
             has_bias = module and any(
                 other != head and module_of(other) == module for other in self._own_tables
@@ -199,13 +210,20 @@ class _Search:
                 if factor := self._rows_per_token(name, head, axis):
                     size = self.tensors[name].shape[axis]
                     names = [name, *(n for n in self.unaccounted if self._is_bias(n, name, size))]
+                    stack = Stack(self._stack.names, factor)
+                    rules = [
+                        f"`{{name: {_quoted(n)}, {stack.keys(axis if n == name else 0)}}}`"
+                        for n in names
+                    ]
+                    blocks = Stack(stack.names * factor).keys(axis)
                     yield (
                         f"{self._listed(names)} would stay in the old order, with {factor} "
-                        f"{'columns' if axis else 'rows'} for each token of {self.vocabulary!r}, "
-                        f"beside the remapped {head!r}. If they belong to the tokens, define a "
-                        f"vocabulary that lists each token {factor} times, as in `cat/0`, `cat/1`, "
-                        f"and name them with it under `tensors`; or start them afresh with "
-                        f"{_pasted('exclude', names)}. If not, add {_pasted('unchanged', names)}."
+                        f"{'columns' if axis else 'rows'} for each token of {self._label}, beside "
+                        f"the remapped {head!r}. If a token's are adjacent, add "
+                        f"{', '.join(rules)} to `tensors`. If they are blocks that each list every "
+                        f"token, use `{blocks}` and no `rows_per_token`. Or start them afresh with "
+                        f"{_pasted('exclude', names)}. If they belong to no tokens, add "
+                        f"{_pasted('unchanged', names)}."
                     )
 
     def _rows_per_token(self, name: str, head: str, axis: int) -> int | None:
@@ -214,11 +232,13 @@ class _Search:
             return None
         size = ours[axis]
         factors = [size // count for count in self.sizes if count and size % count == 0]
-        factors = [factor for factor in factors if 1 < factor <= _MAX_ROWS_PER_TOKEN]
+        factors = [factor for factor in factors if 1 < factor <= MAX_STACKED]
         if not factors or size in self.sizes or not may_be_sibling_head(name, head):
             return None
         is_hidden_layer = any(t.shape[1 - axis : 2 - axis] == (size,) for t in self._matrices)
-        return None if is_hidden_layer else min(factors)
+        # A rule counts the rows that the head has, reserved ones included.
+        exact = size // theirs[axis] if size % theirs[axis] == 0 else None
+        return None if is_hidden_layer else exact or min(factors)
 
     @cached_property
     def _matrices(self) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Settles each side's reserved rows, buckets and padding, and holds the old side to its tensor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from warmstart._core.errors import EmptyVocabularyError, LimitError, VocabSizeError, VocabularyError
@@ -12,6 +13,8 @@ from warmstart._vocab.sides.side import Side
 from warmstart._vocab.sides.token_list import TokenList
 
 MAX_TABLE_ROWS = 2**32 - 1
+MAX_STACKED = 16
+"""The most rows a token that are likelier meant than chance."""
 _FREE_GAP_ROWS = 1 << 24
 _GAP_ROWS_PER_TOKEN = 1000
 
@@ -23,6 +26,14 @@ class IndexedAxis:
     tensor: str
     axis: int
     size: int
+    times: int = 1
+    """The axis has this many rows for each of `size`."""
+    stacks: Callable[[int], str] = lambda num_rows: ""
+    """For a side of that many rows: sentences about how else it could index the axis."""
+
+    def described(self, unit: str) -> str:
+        share = f", which is {self.times:,} times {self.size:,}" * (self.times > 1)
+        return f"{self.times * self.size:,} {unit}{share}"
 
 
 def old_side(tokens: TokenList, indexed: IndexedAxis | None) -> Side:
@@ -178,12 +189,14 @@ def _past_end(side: Side, size: int) -> str:
 def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
     source, tokens = side.source, side.tokens
     unit = "columns" if indexed.axis else "rows"
-    facts = f"{_account(side)}, but tensor {indexed.tensor!r} has {indexed.size:,} {unit}"
+    facts = f"{_account(side)}, but tensor {indexed.tensor!r} has {indexed.described(unit)}"
     spare = indexed.size - side.used_rows
     fixes = []
     if source.limit is None and tokens.ids is None and spare == source.skip > 0:
         fixes.append(f"`limit: {tokens.count}` if the skipped tokens have {unit} too")
-    if spare >= 0:
+    # If the other rows are tokens' too, new tokens would overwrite them as padding.
+    stacks = indexed.stacks(side.num_rows)
+    if spare >= 0 and not (stacks and indexed.size <= MAX_STACKED * side.num_rows):
         key = f"num_rows: {indexed.size}" if source.num_rows else f"padding: {spare}"
         fixes.append(f"`{key}` if the last {spare:,} {unit} are spare" if spare else f"`{key}`")
     extra = indexed.size - side.num_rows
@@ -208,5 +221,7 @@ def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
         facts += f". Without `skip` and `limit` the file has {tokens.file_rows:,} rows"
     advice = "Check that `old` is the vocabulary that the checkpoint was trained with"
     if fixes:
-        advice += f". If so, give `old` {', or '.join(fixes)}"
-    return VocabSizeError(f"{facts}. {advice}.")
+        advice += (
+            f". If so{' and that is not why' * bool(stacks)}, give `old` {', or '.join(fixes)}"
+        )
+    return VocabSizeError(f"{facts}. {stacks}{advice}.")

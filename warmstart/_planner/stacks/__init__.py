@@ -1,0 +1,1 @@
+"""Axes that hold several vocabularies, or several rows for each token."""
