@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Each pytest process may hold PyTorch and TensorFlow, so there are at most four.
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
+TORCHREC := torchrec==1.8.0 fbgemm-gpu-cpu==1.8.0
 
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -51,4 +52,6 @@ $(VENV)/.check: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test]"
+	@# TorchRec asks for the GPU build of FBGEMM, and for an old torchmetrics that the tests do not use.
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps $(TORCHREC)
 	touch $@ $(VENV)/.check $(VENV)/.base

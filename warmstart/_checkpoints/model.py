@@ -110,6 +110,8 @@ class Checkpoint:
     """Friendlier names that `inspect` shows beside some tensors."""
     entries: Callable[[], Mapping[str, Entry]] = dict
     """Lists its other values by name. Only an output in the same format keeps them."""
+    entries_suffix: str = ""
+    """What that output's name must end in, if the format has a form without entries."""
     lost: Sequence[str] = ()
     """Tensors of which only pieces are left, so that `tensors` lacks them."""
     has_names: bool = True

@@ -47,6 +47,9 @@ class NewItems:
     """The bytes of all its tokens."""
     blocks: Callable[[], Iterator[Sequence[Values]]]
     """Some values of each column at a time, in row order, of the types that the old ones have."""
+    rows_ahead: int
+    """The rows ahead of its first item."""
+    num_rows: int
 
     def column(self, index: int, value_bytes: int = _TEXT_BYTES) -> Values:
         require_memory(value_bytes * self.length + 4 * self.size, "to rewrite a stored vocabulary")
@@ -72,6 +75,21 @@ class Replacement:
 
 
 @dataclass(frozen=True)
+class Reserved:
+    """The rows that a lookup layer puts ahead of its tokens."""
+
+    masks: Sequence[str]
+    oov_token: str
+    num_oov: int
+    capacity: int | None = None
+    """The rows that a table behind it may have, however few its tokens are."""
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.masks) + self.num_oov
+
+
+@dataclass(frozen=True)
 class TokenMap:
     """An entry that may hold a vocabulary."""
 
@@ -88,6 +106,7 @@ class TokenMap:
     """Whether tokens are found in it by bisection, so that they must stay sorted if they are."""
     followers: tuple[str, ...] = ()
     """Tensors that have a row for each of its members."""
+    reserved: Reserved | None = None
 
 
 def column_of(values: Sequence[Any]) -> Column:

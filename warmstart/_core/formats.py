@@ -16,7 +16,7 @@ class Registration(NamedTuple):
 FORMATS = {
     "npy": Registration((".npy",)),
     "safetensors": Registration((".safetensors",)),
-    "keras": Registration((".weights.h5",)),
+    "keras": Registration((".weights.h5", ".keras")),
     "torch": Registration((".pt", ".pth")),
     "tf": Registration(),
     "dcp": Registration(),

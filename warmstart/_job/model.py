@@ -221,7 +221,8 @@ class Vocabulary(_JobPart):
     """An old and a new vocabulary to align."""
 
     old: StatedSide = VocabularySource()
-    new: StatedSource
+    new: StatedSide = VocabularySource()
+    num_rows: Positive | None = None
     stored_in: Patterns = []
     size_in: Patterns = []
     mode: Mode = "replace"
@@ -236,6 +237,10 @@ class Vocabulary(_JobPart):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not (self.new.gives_tokens or self.stored_in):
+            raise ValueError("give `new` either `path` or `tokens`")
+        if self.num_rows and (not self.stored_in or self.new.num_rows not in (None, self.num_rows)):
+            raise ValueError("give `num_rows` to `old` or `new`")
         if not self.old.gives_tokens:
             if not self.stored_in:
                 raise ValueError("give `old` either `path` or `tokens`, or else set `stored_in`")

@@ -1,6 +1,6 @@
 """Settling which tensors follow a vocabulary."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 from warmstart._core.errors import JobError, ShapeError, UnsupportedError
@@ -21,6 +21,9 @@ class Bound:
     """For each optimizer slot whose variable is known, that variable."""
     unaccounted: list[str]
     """The tensors that are copied because nothing speaks of them."""
+
+    def without(self, doubted: Set[str]) -> "Bound":
+        return replace(self, unaccounted=[n for n in self.unaccounted if n not in doubted])
 
 
 def bind(job: Job, sources: Sources, selection: Selection) -> Bound:

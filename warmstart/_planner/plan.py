@@ -10,9 +10,11 @@ from warmstart._job.binding import Binding, Stack
 from warmstart._job.model import Job
 from warmstart._planner.binding import bind
 from warmstart._planner.checks.absent_chunks import check_absent_chunks
+from warmstart._planner.checks.keyed_tables import check_keyed_tables
 from warmstart._planner.checks.left_behind import check_left_behind
 from warmstart._planner.checks.stale_entries import check_entries
 from warmstart._planner.context import JobContext
+from warmstart._planner.layer_names import with_tensor_names
 from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
 from warmstart._planner.stacks.sizes import check_sizes, indexed_axes
@@ -34,7 +36,7 @@ class Expansion:
     """By name. With any, the main output is a folder that holds them beside its tensors."""
 
     def select(self, job: Job) -> Selection:
-        stated = select(job, self.sources)
+        stated = select(with_tensor_names(job, self.sources), self.sources)
         implied = {name: b for name, b in self.bindings.items() if name not in stated.bindings}
         bindings = {**implied, **stated.bindings, **self.bindings}
         return replace(stated, bindings=bindings, unchanged=stated.unchanged | self.unchanged)
@@ -76,9 +78,9 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
             name: set(own).union(*(size for s, size in stacks.items() if name in s.names))
             for name, own in sizes.items()
         }
-        doubted = check_entries(context, sources, bound, any_sizes, moving, stored.entries)
-        others = replace(bound, unaccounted=[n for n in bound.unaccounted if n not in doubted])
-        check_left_behind(kept, others, dict([*sizes.items(), *stacks.items()]))
+        others = bound.without(check_keyed_tables(kept, bound, any_sizes, stored.keyed))
+        doubted = check_entries(context, sources, others, any_sizes, moving, stored.entries)
+        check_left_behind(kept, others.without(doubted), dict([*sizes.items(), *stacks.items()]))
         check_absent_chunks(context, sources, kept, bound)
 
     try:

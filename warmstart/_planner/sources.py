@@ -42,8 +42,11 @@ class Source:
 
     @property
     def keeps_format(self) -> bool:
-        """Only then do its entries carry over."""
         return self.format == self.checkpoint.format
+
+    @property
+    def keeps_entries(self) -> bool:
+        return self.keeps_format and (self.output or "").endswith(self.checkpoint.entries_suffix)
 
 
 class Home(NamedTuple):
@@ -105,7 +108,7 @@ class Sources:
     def carried_entries(self, job: Job, rewritten: Iterable[str] = ()) -> dict[str, Entry]:
         """Those that an output will hold, unless the job speaks of them or of what holds them."""
         stated = [*self.excluded_entries(job), *self.unchanged_entries(job), *rewritten]
-        settled = {s: self.own_names(stated, s) for s in self.all if s.keeps_format}
+        settled = {s: self.own_names(stated, s) for s in self.all if s.keeps_entries}
         return {
             name: entry
             for name, ((source, own), entry) in (self.entries.items() if settled else ())
@@ -116,7 +119,7 @@ class Sources:
 
     def entry_memory(self, job: Job) -> int:
         """The most that looking into the entries, or writing them again, will take."""
-        writing = sum(s.checkpoint.writing_memory for s in self.all if s.keeps_format)
+        writing = sum(s.checkpoint.writing_memory for s in self.all if s.keeps_entries)
         looked_into = self.carried_entries(job).values() if job.vocabularies else ()
         return max([writing, *(entry.memory() for entry in looked_into)])
 

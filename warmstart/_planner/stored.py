@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from warmstart._checkpoints.entries import Entry
 from warmstart._checkpoints.tensor_entries import entry_of_tensor
 from warmstart._checkpoints.token_maps import Replacement, about
+from warmstart._checkpoints.torchrec import KeyedTable, SortedTable, keyed_tables
 from warmstart._core.errors import JobError, UnknownTensorError
 from warmstart._core.findings import doubt
 from warmstart._core.memory import Budget
 from warmstart._core.phrases import suggest
 from warmstart._engine.steps import CopyStep
 from warmstart._job.binding import Binding, stack_of
-from warmstart._job.model import InitOptions, Job
+from warmstart._job.model import InitOptions, Job, Vocabulary
 from warmstart._planner.selection import Selection
 from warmstart._planner.sources import Home, Sources
 from warmstart._planner.tensors import PlannedTensor
 from warmstart._vocab.aligned import Aligned
+from warmstart._vocab.stored.collision import CollisionVocabulary
 from warmstart._vocab.stored.entry import StoredEntry
 from warmstart._vocab.stored.vocabulary import StoredVocabulary
 
@@ -39,10 +41,11 @@ class _Named:
     name: str
     home: Home
     entry: Entry
+    table: KeyedTable | None = None
 
     @property
     def is_written(self) -> bool:
-        return self.home.source.keeps_format or bool(self.entry.tensors)
+        return self.home.source.keeps_entries or bool(self.entry.tensors)
 
 
 class Stored:
@@ -50,14 +53,14 @@ class Stored:
         """`bound` are the tensors that the job's rules name."""
         self._job, self._sources = job, sources
         self._bound = {sources.homes[name] for name in bound}
-        self.vocabularies: dict[str, StoredVocabulary] = {}
+        self.vocabularies: dict[str, StoredVocabulary | CollisionVocabulary] = {}
         self._maps: dict[str, list[_Named]] = {}
         self._sizes: dict[str, list[_Named]] = {}
         for name, spec in job.vocabularies.items():
             self._sizes[name] = self._find("size_in", spec.size_in, lambda e: e.resized)
             if found := self._find("stored_in", spec.stored_in, lambda e: e.token_map):
                 self._maps[name] = found
-                self.vocabularies[name] = StoredVocabulary(name, spec, [*map(_opened, found)])
+                self.vocabularies[name] = _vocabulary(name, spec, found)
         places = Counter(_place(named) for found in self._maps.values() for named in found)
         for found in self._maps.values():
             if twice := next((named for named in found if places[_place(named)] > 1), None):
@@ -77,7 +80,7 @@ class Stored:
                     f"`{key}` names {name!r}, which is no entry or tensor of the job's "
                     f"checkpoints.{hint or ' `warmstart inspect` lists them.'}"
                 )
-            if not offers(named.entry):
+            if not (offers(named.entry) or (named.table and key == "stored_in")):
                 what = "whole number" if key == "size_in" else "dict, list or array of tokens"
                 raise JobError(f"`{key}` names {name!r}, which is no {what}. Correct the name.")
             if name in self._job.unchanged or name in self._job.exclude:
@@ -89,6 +92,12 @@ class Stored:
 
     def _named(self, name: str) -> _Named | None:
         sources = self._sources
+        for source in sources.all:
+            for table in keyed_tables(source.checkpoint.tensors):
+                if name in (table.name, table.keys):
+                    return _Named(
+                        name, Home(source, table.keys), Entry(tensors=table.buffers), table
+                    )
         if name in sources.entries:
             return _Named(name, *sources.entries[name])
         for source, own in filter(None, map(sources.homes.get, (name, f"{name}-keys"))):
@@ -108,13 +117,22 @@ class Stored:
         entries = self._sources.entries.items() if places else ()
         return {name for name, found in entries if _place(_Named(name, *found)) in places}
 
+    @property
+    def keyed(self) -> dict[str, str]:
+        """The vocabulary of each TorchRec table, by the tensor of its keys."""
+        found = ((key, named) for key, maps in self._maps.items() for named in maps if named.table)
+        return {
+            name: key for key, n in found for name in self._job_names(n.home, [n.home.own_name])
+        }
+
     def selection(self, stated: Selection) -> Selection:
         """The tensors that are rewritten need no rule, nor do the values beside a table's keys."""
         own = {name for n in self._all for name in self._job_names(n.home, n.entry.tensors)}
         bindings = {name: b for name, b in stated.bindings.items() if name not in own}
         for vocabulary, found in self._maps.items():
-            for named, entry in zip(found, self.vocabularies[vocabulary].entries, strict=True):
-                for name in self._job_names(named.home, entry.map.followers):
+            for index, named in enumerate(found):
+                followers = self.vocabularies[vocabulary].followers(index)
+                for name in self._job_names(named.home, followers):
                     if name in stated.kept:
                         bindings.setdefault(name, Binding({0: vocabulary}, note="beside its keys"))
         return replace(stated, bindings=bindings, unchanged=stated.unchanged | own)
@@ -153,9 +171,9 @@ class Stored:
     def _new_maps(self, aligned: Mapping[str, Aligned]) -> Iterator[Rewrite]:
         for key, found in self._maps.items():
             vocabulary = self.vocabularies[key]
-            for named, entry in zip(found, vocabulary.entries, strict=True):
+            for index, named in enumerate(found):
                 if named.is_written:
-                    made = vocabulary.replacement(entry, aligned[key])
+                    made = vocabulary.replacement(index, aligned[key])
                     yield Rewrite(named.name, named.home, key, made)
 
     def _new_sizes(self, aligned: Mapping[str, Aligned]) -> Iterator[Rewrite]:
@@ -199,6 +217,28 @@ class Stored:
 
 def _place(named: _Named) -> object:
     return named.home.source, named.entry.place or named.home.own_name
+
+
+def _vocabulary(
+    name: str, spec: Vocabulary, found: list[_Named]
+) -> StoredVocabulary | CollisionVocabulary:
+    if spec.num_rows:
+        spec = spec.model_copy(
+            update={"new": spec.new.model_copy(update={"num_rows": spec.num_rows})}
+        )
+    for named in (named for named in found if named.table):
+        if len(found) > 1 or named.table is None:
+            raise JobError(
+                f"The module {named.name!r} must be alone in `stored_in`. Remove the others."
+            )
+        with about(f"The module {named.name!r}"):
+            table = SortedTable(named.table, named.home.source.checkpoint.tensors)
+        return CollisionVocabulary(name, spec, named.name, table)
+    if not spec.new.gives_tokens:
+        raise JobError(
+            f"The vocabulary {name!r} has no new tokens. Give `new` a `path` or `tokens`."
+        )
+    return StoredVocabulary(name, spec, [*map(_opened, found)])
 
 
 def _opened(named: _Named) -> StoredEntry:

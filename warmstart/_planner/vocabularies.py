@@ -28,6 +28,7 @@ from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.needs import memory_for_vocabularies
 from warmstart._vocab.sides.reserved import IndexedAxis
+from warmstart._vocab.stored.collision import CollisionVocabulary
 from warmstart._vocab.stored.vocabulary import StoredVocabulary
 
 
@@ -71,7 +72,7 @@ def align_all(
     context: JobContext,
     tensors: Mapping[str, Tensor],
     indexed: Mapping[str, IndexedAxis],
-    stored: Mapping[str, StoredVocabulary],
+    stored: Mapping[str, StoredVocabulary | CollisionVocabulary],
 ) -> dict[str, Aligned]:
     job = context.job
     # Moving rows has a floor too. With it, a refusal names an amount that is enough for both.

@@ -85,7 +85,7 @@ def _measure(listing: Listing, name: str, extent: _FileSizes) -> None:
     storage = listing.space.storage
     if name == "keras":
         from warmstart._checkpoints.keras.archive import KerasArchive
-        from warmstart._vocab.formats.keras import parsing_memory
+        from warmstart._checkpoints.keras.lookups import parsing_memory
 
         extent.parsing = parsing_memory(KerasArchive(storage, listing.url))
         extent.size, extent.tokens = extent.parsing // 3, extent.parsing // 6

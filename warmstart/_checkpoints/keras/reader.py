@@ -7,15 +7,17 @@ from warmstart._checkpoints.file_range import FileRange
 from warmstart._checkpoints.keras.archive import WEIGHTS, KerasArchive, starts_like_archive
 from warmstart._checkpoints.keras.datasets import tensors_of
 from warmstart._checkpoints.keras.hdf5 import SIGNATURE, Hdf5Tree, scan
+from warmstart._checkpoints.keras.lookups import INNER_LOOKUP
 from warmstart._checkpoints.keras.optimizers import find_slots
 from warmstart._checkpoints.keras.recurrent_settings import read_settings
+from warmstart._checkpoints.keras.whole_model import SUFFIX, WholeModel
 from warmstart._checkpoints.model import Checkpoint, Probe
 
 
 @dataclass(frozen=True)
 class KerasExtras:
     tree: Hdf5Tree
-    is_whole_model: bool
+    whole: WholeModel | None
 
 
 def recognises(probe: Probe) -> bool:
@@ -32,7 +34,8 @@ def read(probe: Probe) -> Checkpoint:
         source, checked = archive.weights(), archive.weights_checksum()
     tree = scan(source)
     tensors = tensors_of(source, tree, checked)
-    labels = {name: tree.own_name(name.rpartition("/")[0]) for name in tensors}
+    labels = {n: tree.own_name(n.rpartition("/")[0].replace(INNER_LOOKUP, "")) for n in tensors}
+    whole = WholeModel(archive, tree) if archive else None
     losses = ["the layers' names"]
     if archive:
         losses.append("the model's architecture and vocabularies")
@@ -41,7 +44,9 @@ def read(probe: Probe) -> Checkpoint:
         format="keras",
         tensors=tensors,
         inputs=[source.file.url],
-        extras=KerasExtras(tree, archive is not None),
+        extras=KerasExtras(tree, whole),
+        entries=whole.entries if whole else dict,
+        entries_suffix=SUFFIX,
         losses=losses,
         slots=find_slots(tensors, labels, archive),
         labels={name: label for name, label in labels.items() if label},

@@ -1,4 +1,4 @@
-"""Lay out a `.weights.h5` file. h5py places the datasets, and the engine fills them in."""
+"""Lay out the weights, alone or in an archive. h5py places the datasets; the engine fills them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,13 @@ from warmstart._checkpoints.keras.datasets import BFLOAT16
 from warmstart._checkpoints.keras.hdf5 import Attributes, Hdf5Tree, require_h5py
 from warmstart._checkpoints.keras.reader import KerasExtras
 from warmstart._checkpoints.keras.skeleton import Skeleton
+from warmstart._checkpoints.keras.whole_model import SUFFIX
 from warmstart._checkpoints.model import Checkpoint, OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes
+from warmstart._checkpoints.zip_writer import Part
 from warmstart._core.errors import OutputFormatError
 from warmstart._core.findings import notice
-from warmstart._core.layout import Layout, OutputTensor, PackedFile, Segment, TensorBytes
+from warmstart._core.layout import Layout, OutputTensor, PackedFile, TensorBytes
 from warmstart._core.phrases import first_few
 
 _SUFFIX = ".weights.h5"
@@ -29,7 +31,8 @@ def lay_out(request: OutputRequest) -> Layout:
     source, tensors = request.source, request.tensors
     extras = source.extras if isinstance(source.extras, KerasExtras) else None
     tree = extras.tree if extras else Hdf5Tree()
-    _check_names(request.url, tensors, tree)
+    whole = extras.whole if extras and request.url.endswith(SUFFIX) else None
+    _check_names(request.url, tensors, tree, has_model=whole is not None)
     strings = ["object"] if source.format == "keras" else []
     check_dtypes(tensors, (*NUMPY_TYPES, BFLOAT16, *strings), "a Keras file")
     skeleton = Skeleton()
@@ -43,27 +46,33 @@ def lay_out(request: OutputRequest) -> Layout:
             f"HDF5 cannot store a name, shape or attribute of {source.url} ({error}). "
             "Write zarr or safetensors instead."
         ) from None
-    segments: list[Segment] = []
+    segments: list[Part] = []
     end = 0
     for offset, name, size in places:
         segments += [skeleton.between(end, offset), TensorBytes(name, size)]
         end = offset + size
     segments.append(skeleton.between(end, skeleton.size))
-    files = [PackedFile(request.url, [segment for segment in segments if segment != b""])]
+    segments = [segment for segment in segments if segment != b""]
+    if whole:
+        file = PackedFile(request.url, whole.segments(request, segments))
+        return Layout((request.url,), False, [file], checksum="crc32")
     _notice_losses(request, extras)
-    return Layout((request.url,), False, files)
+    return Layout((request.url,), False, [PackedFile(request.url, segments)])
 
 
-def _check_names(url: str, tensors: Sequence[OutputTensor], tree: Hdf5Tree) -> None:
+def _check_names(
+    url: str, tensors: Sequence[OutputTensor], tree: Hdf5Tree, *, has_model: bool
+) -> None:
     if any("layer_names" in tree.groups.get(path, ()) for path in ("", "model_weights")):
         raise OutputFormatError(
             "The source has the HDF5 layout of Keras 2, which Keras 3 does not load from a "
             f"{_SUFFIX} file. Load it in Keras 3 and save it again, or write safetensors."
         )
-    if not url.endswith(_SUFFIX):
+    if not (has_model or url.endswith(_SUFFIX)):
         raise OutputFormatError(
-            f"{url} does not end in {_SUFFIX}, which Keras goes by. Only the weights are "
-            f"written, for `load_weights`: name the output as in model{_SUFFIX}."
+            f"{url} does not end in {_SUFFIX}, which Keras goes by. Name the output as in "
+            f"model{_SUFFIX}, for `load_weights`; or model{SUFFIX}, if the source is a {SUFFIX} "
+            "file."
         )
     groups = {group for tensor in tensors for group in _ancestors(tensor.name)}
     for name in (tensor.name for tensor in tensors):
@@ -135,11 +144,11 @@ def _reserve(file: Any, tensor: OutputTensor) -> Any:
 
 
 def _notice_losses(request: OutputRequest, extras: KerasExtras | None) -> None:
-    if extras and extras.is_whole_model:
+    if extras and extras.whole:
         notice(
             f"{request.url} holds weights only, not the architecture or the vocabularies of "
             f"{request.source.url}. Build the model with the new vocabulary, then call "
-            "`load_weights`."
+            f"`load_weights`; or give the output a name that ends in {SUFFIX}."
         )
     strays = [t.name for t in request.tensors if not _VARIABLE_PATH.fullmatch(t.name)]
     if strays:

@@ -25,6 +25,7 @@ from typing import Any, Literal
 
 from zlib_ng import gzip_ng, zlib_ng
 
+from warmstart._checkpoints.token_maps import Reserved
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import OutputFormatError, VocabularyError
 from warmstart._core.findings import doubt
@@ -32,7 +33,7 @@ from warmstart._core.row_map import MAX_ROWS
 from warmstart._core.sizes import KIB, MIB
 from warmstart._core.storage import FileInfo
 from warmstart._core.urls import is_remote
-from warmstart._job.model import VocabularySource
+from warmstart._job.model import VocabularySource, token_bytes
 from warmstart._storage.reading import open_reader, read_bytes, stat
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.batches.spill import Column, Spool
@@ -77,6 +78,8 @@ class Listing:
     """Reserved rows that the file implies, like the two that follow. The job's keys win."""
     oov_buckets: int | None = None
     oov_position: Literal["after", "before"] | None = None
+    oov_token: bytes | None = None
+    """What the file calls each of those buckets."""
     skipped_lines: int = 0
     """How much of `skip` the reader has spent, before its first batch, on lines of no token."""
     footer_lines: int = 0
@@ -118,6 +121,13 @@ class Listing:
     def index_advice(self) -> str:
         """For an error about ids, which may be no more than a stale index."""
         return f" {BY_POSITION}" if self.index else ""
+
+    def imply(self, reserved: Reserved | None) -> None:
+        """Unknown tokens are hashed over several OOV rows, so only a single one has a name."""
+        if reserved:
+            self.oov_token, is_single = token_bytes(reserved.oov_token), reserved.num_oov == 1
+            self.before = [*map(token_bytes, reserved.masks), *[self.oov_token] * is_single]
+            self.oov_buckets, self.oov_position = 0 if is_single else reserved.num_oov, "before"
 
     def error(self, problem: str) -> VocabularyError:
         """`problem` goes on from the file's name: "is cut off. Copy it again." """

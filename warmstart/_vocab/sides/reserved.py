@@ -62,7 +62,9 @@ def new_side(tokens: TokenList, old: Side) -> Side:
     own = _stated_or(Side(tokens))
     listed = own.find([*old.before, *old.after])
     before, after = ([x for x in names if x not in listed] for names in (old.before, old.after))
-    side = _stated_or(Side(tokens, before, after, old.oov_buckets, old.buckets_first))
+    lists_oov = old.oov_buckets and old.listing.oov_token and own.find([old.listing.oov_token])
+    buckets = 0 if lists_oov else old.oov_buckets
+    side = _stated_or(Side(tokens, before, after, buckets, old.buckets_first))
     _check_front(side, inherited=side.front > own.front)
     _check_size(side, old.num_rows)
     return side

@@ -21,6 +21,7 @@ from warmstart._vocab.formats.model import Listing
 from warmstart._vocab.formats.registry import FORMATS, column_keys, stored_format
 from warmstart._vocab.formats.text import check_token_size
 from warmstart._vocab.sides.id_order import in_id_order
+from warmstart._vocab.sides.oov_rows import without_oov_rows
 
 _FEW = 8
 """The most lines that are taken for a title or a footer."""
@@ -95,7 +96,9 @@ def read_token_list(
     tokens = TokenList(listing)
     spool = new_store(space)
     stop = None if source.limit is None else source.skip + source.limit
-    batches = _in_row_order(listing, (read or _read)(listing))
+    batches = _in_row_order(
+        listing, read(listing) if read else without_oov_rows(listing, _read(listing))
+    )
     if source.skip_last:
         batches = _without_last(listing, batches)
     total, blank = listing.skipped_lines, None

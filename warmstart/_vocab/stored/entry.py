@@ -8,10 +8,17 @@ from itertools import chain, islice, pairwise
 import numpy as np
 
 from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.token_maps import NewItems, NotRewritable, TokenMap, Values, about
+from warmstart._checkpoints.token_maps import (
+    NewItems,
+    NotRewritable,
+    Reserved,
+    TokenMap,
+    Values,
+    about,
+)
 from warmstart._core.errors import UnsupportedError, VocabularyError
 from warmstart._core.findings import doubt, set_aside
-from warmstart._job.model import VocabularySource
+from warmstart._job.model import VocabularySource, token_bytes
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.formats.model import Listing
@@ -86,6 +93,7 @@ class StoredEntry:
 
     def batches(self, listing: Listing) -> Iterator[Batch]:
         listing.unit, step = "item", max(64, listing.space.batch_rows // 4)
+        listing.imply(self.map.reserved)
         starts = range(0, self.map.length, step)
         if self.row_column is None:
             self._has_blanks = any(None in self._tokens(at, at + step) for at in starts)
@@ -122,6 +130,8 @@ class StoredEntry:
         ours = (replace(batch, ids=batch.rows + offset) for batch in ours)
         if not is_its_source and (found := _first_difference(ours, _without(side, lacking))):
             raise self._differs(side, found)
+        if (reserved := self.map.reserved) and offset != reserved.num_rows:
+            raise self._differs(side, f"its first token has the row {reserved.num_rows:,}")
         leading = own.listed() if own.listed_rows.start < start else ()
         head = [pair for batch in leading for pair in batch[batch.rows < start].by_row()]
         return Fit(lacking, head, start, offset)
@@ -138,9 +148,13 @@ class StoredEntry:
         for was, now in ((old.before, output.before), (old.after, output.after)):
             if was and fit.lacking >= {*was}:
                 lacking.update(now)
+        if reserved := self.map.reserved:
+            lacking.update(map(token_bytes, (*reserved.masks, reserved.oov_token)))
         offset = fit.offset + _rows_ahead(output, lacking) - _rows_ahead(old, lacking)
         offset *= self.row_column is None and not fit.head and not self._has_blanks
         first = int(next(_without(output, lacking)).rows[0]) - offset
+        if self.map.reserved:
+            _check_ahead(self.map.reserved, output, offset, first)
         taken = output.find([token for _, token in fit.head])
         head = {at: token for at, token in fit.head if at < first and token not in taken}
         places = list(head) if self.row_column is not None else range(min(first, fit.start))
@@ -167,7 +181,7 @@ class StoredEntry:
 
         sizes = [(len(batch), int(batch.lengths.sum())) for batch in _without(output, lacking)]
         length, size = map(sum, zip(*sizes, strict=True))
-        return NewItems(self.label, length + len(places), size, blocks)
+        return NewItems(self.label, length + len(places), size, blocks, offset, output.num_rows)
 
     def _columns(self, tokens: Values, rows: Values) -> Sequence[Values]:
         if self.row_column is None:
@@ -200,6 +214,19 @@ _UNSORTED = (
     "`mode: replace` and a `new` without ids, whose tokens are then sorted, or save the entry as a "
     "dict of token to row."
 )
+
+
+def _check_ahead(reserved: Reserved, output: Side, offset: int, first: int) -> None:
+    """A lookup layer puts its mask and OOV rows first, whatever its tokens are."""
+    masks, oov = [*map(token_bytes, reserved.masks)], token_bytes(reserved.oov_token)
+    buckets = output.oov_buckets * output.buckets_first
+    names = [*masks, *[oov] * (not buckets and offset > len(masks))]
+    expected = {name: row for row, name in enumerate(names)}
+    if first or offset != len(names) + buckets or output.find([*masks, oov]) != expected:
+        raise NotRewritable(
+            "puts its mask and OOV rows ahead of all tokens, and the output would not. Leave them "
+            "out of `new`, and give that no `before` and no ids."
+        )
 
 
 def _ascend(values: Values) -> bool:

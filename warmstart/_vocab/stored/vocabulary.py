@@ -57,7 +57,11 @@ class StoredVocabulary:
             old = read_token_list(spec.old, f"`old` of vocabulary {self.name!r}", space)
         else:
             first.orient(num_rows, spec.old.id_column)
-            old = self._first = first.read(spec.old.model_copy(update={"id_column": None}), space)
+            stated: dict[str, object] = {"id_column": None}
+            capacity = first.map.reserved and first.map.reserved.capacity
+            if capacity == num_rows and spec.old.padding is None:
+                stated["num_rows"] = spec.old.num_rows or capacity
+            old = self._first = first.read(spec.old.model_copy(update=stated), space)
         new = read_token_list(spec.new, f"`new` of vocabulary {self.name!r}", space)
         for entry in self.entries:
             if (entry.map.must_ascend or _SORTED_NAME.search(entry.name)) and len(
@@ -66,7 +70,7 @@ class StoredVocabulary:
                 if entry is not first or self._first is None:
                     entry.orient(num_rows)
                 self._sorted += [entry] * entry.ascends()
-        if self._first:
+        if self._first and not first.map.reserved:
             old = self._with_reserved(old, new)
         return old, new if new.ids else self._arranged(new, old)
 
@@ -153,7 +157,11 @@ class StoredVocabulary:
             )
         return entry.new_items(fit, old, output, must_ascend=entry in self._sorted)
 
-    def replacement(self, entry: StoredEntry, aligned: Aligned) -> Replacement:
+    def followers(self, index: int) -> Sequence[str]:
+        return self.entries[index].map.followers
+
+    def replacement(self, index: int, aligned: Aligned) -> Replacement:
+        entry = self.entries[index]
         with about(entry.label):
             return entry.map.rebuild(self.new_items(entry, aligned))
 

@@ -1,0 +1,136 @@
+"""What a `.keras` archive holds beside its weights: as entries, and as they are written again."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from warmstart._checkpoints.entries import Content, Entry, listed
+from warmstart._checkpoints.keras.archive import CONFIG, WEIGHTS, KerasArchive
+from warmstart._checkpoints.keras.hdf5 import Hdf5Tree
+from warmstart._checkpoints.keras.layers import ModelConfig
+from warmstart._checkpoints.keras.lookups import Lookup, NewTokens, find_lookups, parsing_memory
+from warmstart._checkpoints.keras.sizes import Size, find_sizes, follow_weights
+from warmstart._checkpoints.keras.widths import Widths
+from warmstart._checkpoints.model import OutputRequest
+from warmstart._checkpoints.token_maps import (
+    NewItems,
+    NotRewritable,
+    Replacement,
+    TokenMap,
+    column_of,
+)
+from warmstart._checkpoints.zip_writer import Part, zip_segments
+from warmstart._core.boxes import Shape
+from warmstart._core.errors import OutputFormatError
+from warmstart._core.layout import Segment
+from warmstart._core.memory import require_memory
+from warmstart._core.phrases import first_few
+
+SUFFIX = ".keras"
+_REWRITING_GROWTH = 3
+_KEPT_TRUE = ("vocabulary_size", "max_tokens", "num_oov_indices")
+"""A lookup layer's sizes, which change with its tokens."""
+
+
+@dataclass(frozen=True)
+class WholeModel:
+    archive: KerasArchive
+    tree: Hdf5Tree
+
+    def _config(self) -> ModelConfig:
+        require_memory(parsing_memory(self.archive), f"to parse {self.archive.url}")
+        return ModelConfig(self.archive, lambda: self.tree)
+
+    @property
+    def _shapes(self) -> dict[str, Shape]:
+        """Of the layers' weights."""
+        states = ("optimizer", "metrics", "_metrics", "_compile_metrics")
+        datasets = self.tree.datasets.items()
+        return {n: d.shape or () for n, d in datasets if n.partition("/")[0] not in states}
+
+    def entries(self) -> dict[str, Entry]:
+        if self.archive.size_of(CONFIG) is None:
+            return {}
+        model, entries = self._config(), {}
+        for lookup in find_lookups(model):
+            label = model.label(lookup.layer)
+            entry = Entry(token_map=partial(_token_map, lookup), place=label, is_removable=False)
+            entries["/".join(lookup.layer.names) or label] = entry
+            entries[label] = replace(entry, contents=partial(_contents, lookup))
+        sizes = find_sizes(model, self._shapes)
+        return entries | {name: _size_entry(size) for name, size in sizes.items()}
+
+    def segments(self, request: OutputRequest, weights: Sequence[Part]) -> list[Segment]:
+        """The archive around `weights`, with the config and the assets that fit them."""
+        old, new = self._shapes, {tensor.name: tensor.shape for tensor in request.tensors}
+        if lacking := [name for name in old if name not in new]:
+            raise OutputFormatError(
+                f"{request.url} would lack {first_few(lacking)}, which its layers load. Keep them "
+                "under their names, or write a .weights.h5 file for a model that you build."
+            )
+        model = self._config()
+        sizes, widths = find_sizes(model, old), Widths(model, old, new)
+        stated = {n for n in sizes if {n, n.partition(".")[0]} & {*request.unchanged}}
+        follow_weights(model, sizes, old, new, stated | request.replacements.keys())
+        assets = _replace(model, sizes, request.replacements)
+        widths.follow()
+        members: dict[str, Sequence[Part]] = {}
+        for name in dict.fromkeys([*self.archive.names(), *assets]):
+            if name == WEIGHTS:
+                members[name] = weights
+            elif name == CONFIG:
+                members[name] = [json.dumps(model.root).encode()]
+            elif name not in assets:
+                require_memory(2 * (self.archive.size_of(name) or 0), f"to copy {name}")
+                members[name] = [self.archive.read(name)]
+            elif (text := assets[name]) is not None:
+                members[name] = [text]
+        return zip_segments(members)
+
+
+def _replace(
+    model: ModelConfig, sizes: Mapping[str, Size], replacements: Mapping[str, Replacement]
+) -> dict[str, bytes | None]:
+    """Changes the config, and returns the assets that change with it."""
+    lookups = {
+        name: lookup.layer
+        for lookup in find_lookups(model)
+        for name in ("/".join(lookup.layer.names), model.label(lookup.layer))
+    }
+    assets: dict[str, bytes | None] = {}
+    for name, replacement in replacements.items():
+        if isinstance(replacement.value, NewTokens):
+            lookups[name].config.update(replacement.value.settings)
+            assets |= replacement.value.assets
+        elif name in sizes:
+            sizes[name].holder[sizes[name].key] = replacement.value
+    return assets
+
+
+def _contents(lookup: Lookup) -> Iterator[Content]:
+    try:
+        yield listed("lookup table", lookup.read()[1])
+    except NotRewritable:
+        return
+
+
+def _token_map(lookup: Lookup) -> TokenMap:
+    def rebuild(items: NewItems) -> Replacement:
+        memory = _REWRITING_GROWTH * (items.size + 4 * items.length)
+        return Replacement(lookup.rewritten(items), memory=memory)
+
+    reserved, tokens = lookup.read()
+    return TokenMap("lookup layer", len(tokens), [column_of(tokens)], rebuild, reserved=reserved)
+
+
+def _size_entry(size: Size) -> Entry:
+    is_of_lookup = "vocabulary" in size.layer.config and size.key in _KEPT_TRUE
+    return Entry(
+        number=lambda: int(size.holder[size.key]),
+        resized=Replacement,
+        is_removable=False,
+        is_kept_true=bool(size.axes)
+        or is_of_lookup
+        or size.layer.kind in ("InputLayer", "Reshape"),
+    )
