@@ -23,6 +23,7 @@ CASES = {
     "scattered": disk.scattered,
     "help": disk.start_up,
     "formats": disk.formats,
+    "orbax": disk.orbax,
     "s3": servers.s3,
     "dask": servers.dask,
     "narrow": disk.narrow,

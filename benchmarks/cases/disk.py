@@ -1,5 +1,6 @@
 """Jobs on local disk, beside `cp`, a hand-written script and TensorFlow."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -94,6 +95,28 @@ def formats(bench: Bench) -> None:
         if name != "npy":
             bench.at_most(f"{name}: time over npy's", timing.seconds / timings["npy"].seconds, 1.5)
         bench.within_budget(name, timing, change.max_memory)
+
+
+def orbax(bench: Bench) -> None:
+    """The benchmark job from Orbax to Orbax, beside a script that restores, gathers and saves."""
+    change, script = bench.table().change("shuffled"), HERE / "peers/orbax_script.py"
+    source, output = change.table.folder / "table-orbax", bench.out / "table-orbax"
+    vocabularies, on_cpu = [change.table.old_vocab, change.new_vocab], {"JAX_PLATFORMS": "cpu"}
+    measuring.run_once(Command([script, change.table.source(), source], environment=on_cpu))
+    shared = {"inputs": [source, *vocabularies], "check": change.checker(output)}
+    timings = bench.race(
+        {
+            "warmstart": measuring.warmstart(change.job(source, output), **shared),
+            "script": Command(
+                [script, source, *vocabularies, output], environment=on_cpu, **shared
+            ),
+        }
+    )
+    shutil.rmtree(source)
+    bench.show("Orbax", timings)
+    ratio = timings["script"].seconds / timings["warmstart"].seconds
+    bench.at_least("Orbax: times as fast as the script", ratio, 2)
+    bench.within_budget("Orbax", timings["warmstart"], change.max_memory)
 
 
 def start_up(bench: Bench) -> None:

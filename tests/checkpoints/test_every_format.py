@@ -25,6 +25,7 @@ from warmstart._checkpoints.dtypes import NUMERIC_TYPES
 from warmstart._core.formats import OUTPUT_FORMATS
 
 COMMON_TYPES = {*NUMPY_TYPES, "bfloat16", "float8_e4m3fn", "float8_e5m2"}
+ORBAX_MARKS = ("_CHECKPOINT_METADATA", "commit_success.txt")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Format:
     holds: set[str]
     """The types that it must take. It may refuse the others."""
     has_checksums: bool = False
+    optional: tuple[str, ...] = ()
+    """Files that say nothing of the tensors, and that older releases of the format lack."""
 
 
 FORMATS = {
@@ -45,6 +48,7 @@ FORMATS = {
         Format("torch", ".pt", COMMON_TYPES, has_checksums=True),
         Format("tf", "", COMMON_TYPES, has_checksums=True),
         Format("dcp", "", COMMON_TYPES, has_checksums=True),
+        Format("orbax", "", set(NUMERIC_TYPES), optional=ORBAX_MARKS),
         Format("keras", ".weights.h5", {*NUMPY_TYPES, "bfloat16"}),
     ]
 }
@@ -148,7 +152,7 @@ def test_odd_names_are_kept_or_refused(tmp_path, form, names):
     try:
         source = save(arrays, tmp_path / "in", form)
     except OutputFormatError:
-        assert form in ("keras", "tf")
+        assert form in ("keras", "tf", "orbax")
         assert not list((tmp_path / "in").iterdir())
     else:
         assert_holds(convert(source, tmp_path / "out", form)[0], arrays)
@@ -159,6 +163,8 @@ def test_odd_names_are_kept_or_refused(tmp_path, form, names):
 def test_a_cut_or_missing_file_is_never_misread(tmp_path, form):
     path = save({"array": TABLE}, tmp_path / "in", form)
     for file in data_files(tmp_path / "in"):
+        if file.name in FORMATS[form].optional:
+            continue
         sound = file.read_bytes()
         for size in (None, 0, 7, len(sound) // 2, len(sound) - 2):
             file.unlink(missing_ok=True)

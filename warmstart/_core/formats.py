@@ -20,8 +20,8 @@ FORMATS = {
     "torch": Registration((".pt", ".pth")),
     "tf": Registration(),
     "dcp": Registration(),
-    "orbax": Registration(writable=False),
     "zarr": Registration((".zarr",)),
+    "orbax": Registration(),
     "word2vec": Registration(writable=False),
 }
 OUTPUT_FORMATS = tuple(name for name, known in FORMATS.items() if known.writable)

@@ -42,6 +42,8 @@ class Tensor(ABC):
     dtype: np.dtype[Any]
     chunks: Shape | None = None
     """The shape of the stored pieces, if each must be decoded whole."""
+    seek_bytes: int = 0
+    """What a read that goes backwards may have to decode again, in a compressed stream."""
     alias_of: str | None = None
     """The first name in the checkpoint that stands for these very values."""
 

@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 
 from warmstart._checkpoints.model import SHADOW, Slot
 from warmstart._checkpoints.saver_slots import saver_slot
+from warmstart._optimizer_state.optax import optax_slot
 from warmstart._optimizer_state.roles import ACCUMULATORS, STARTS_AT_ZERO
 
 _ROLES = STARTS_AT_ZERO | ACCUMULATORS | {"ax"}
@@ -45,7 +46,25 @@ def find_clues(names: Collection[str], slots: Mapping[str, Slot]) -> dict[str, C
             clue = Clue(slot.role or guess.role, slot.variable or guess.stem, by_shape, slot)
         if clue := clue or _clue_in(name, names):
             clues[name] = clue
+    clues |= _optax_clues(names, clues)
     return clues | _averaged_models(names, clues)
+
+
+def _optax_clues(names: Collection[str], clues: Mapping[str, Clue]) -> dict[str, Clue]:
+    found = {n: slot for n in names if n not in clues and (slot := optax_slot(n, names))}
+    finder = VariableFinder(n for n in names if found and not (n in found or n in clues))
+
+    def clue(name: str, role: str, path: str | None) -> Clue:
+        # Of an actor's and a critic's parameter, it is the one in the same train state.
+        shared = {v: _shared_parts(v, name) for v in (finder.find(path) if path else ())}
+        nearest = [v for v in shared if shared[v] == max(shared.values())]
+        return Clue(role, nearest[0] if len(nearest) == 1 else path, by_shape=path is None)
+
+    return {name: clue(name, *slot) for name, slot in found.items()}
+
+
+def _shared_parts(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, _SEPARATOR.split(first), _SEPARATOR.split(second))))
 
 
 def _averaged_models(names: Collection[str], clues: Mapping[str, Clue]) -> dict[str, Clue]:
@@ -138,6 +157,8 @@ def renamed_slot(slot: str, variable: str, new_variable: str) -> str | None:
             break
         if found := re.fullmatch(rf"(.*[./:])?{re.escape(tail)}([./:].+)", slot, re.DOTALL):
             return f"{found[1] or ''}{new[start:]}{found[2]}"
+        if (optax := optax_slot(slot, ())) and optax[1] == tail:
+            return slot.removesuffix(tail) + new[start:]
     return None
 
 

@@ -8,6 +8,7 @@ from warmstart._core.layout import Segment
 from warmstart._core.row_map import changes_rows
 from warmstart._job.binding import Binding, Stack
 from warmstart._job.model import Job
+from warmstart._optimizer_state.optax import check_factors
 from warmstart._planner.binding import bind
 from warmstart._planner.checks.absent_chunks import check_absent_chunks
 from warmstart._planner.checks.keyed_tables import check_keyed_tables
@@ -96,6 +97,7 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
     stored.check_fills(bound.bindings)
     rewrites = stored.rewrites(own, context.budget)
     tensors = stored.with_new_values(plan_tensors(context, kept, bound.bindings, aligned), rewrites)
+    check_factors({t.name: (kept[t.name].shape, t.step.shape) for t in tensors}, bound.variable_of)
     dropped: dict[str, str] = {}
     if job.rename:
         from warmstart._planner.renames.rules import apply_renames

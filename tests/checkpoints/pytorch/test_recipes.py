@@ -1,12 +1,7 @@
-import json
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
 
-import warmstart
 from tests.checkpoints.pytorch.jobs import read_all
 from tests.support.recipes import run_example, run_recipe
 
@@ -47,31 +42,3 @@ def test_sharded_table(tmp_path):
     moment = "optimizer.state.weight.exp_avg"
     expected = 0.9 * old[moment][2] + 0.1 * 2 * old["model.weight"][2]
     np.testing.assert_allclose(new[moment][0], expected, rtol=1e-5)
-
-
-RESTORE = """
-import json, pathlib, jax, orbax.checkpoint as ocp
-state = ocp.StandardCheckpointer().restore(pathlib.Path("day42").absolute())
-with ocp.CheckpointManager(pathlib.Path("run").absolute()) as manager:
-    manager.save(7, args=ocp.args.StandardSave(state))
-print(json.dumps(jax.tree.map(lambda array: array.tolist(), state)))
-"""
-
-
-def test_orbax_is_refused_by_name_and_its_recipe_works(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    run_recipe("recipes/orbax.md", tmp_path)
-    state = json.loads(subprocess.check_output([sys.executable, "-c", RESTORE], cwd=tmp_path))
-    table = np.arange(32, dtype=np.float32).reshape(4, 8)
-    rows, moments = (
-        np.array(state["params"]["embedding"]),
-        np.array(state["adam"]["mu"]["embedding"]),
-    )
-    np.testing.assert_array_equal(rows[[0, 2, 3]], table[[2, 0, 1]])
-    np.testing.assert_array_equal(rows[1], table.mean(0))
-    np.testing.assert_array_equal(moments[[0, 1]], [table[2] / 10, np.zeros(8)])
-    assert state["adam"]["count"] == 500
-
-    for folder in ("day41", "run", "run/7", "run/7/default"):
-        with pytest.raises(warmstart.WarmstartError, match="Orbax.*docs/recipes/orbax.md"):
-            warmstart.open_checkpoint(tmp_path / folder)

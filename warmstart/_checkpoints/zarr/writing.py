@@ -67,7 +67,7 @@ def lay_out(request: OutputRequest) -> Layout:
     documents, chunked = {}, {}
     for tensor in request.tensors:
         path = paths[tensor.name]
-        chunk = _chunk_shape(tensor, min(request.max_chunk_bytes, CHUNK_BYTES))
+        chunk = chunk_shape(tensor, min(request.max_chunk_bytes, CHUNK_BYTES))
         size = count_blocks(tensor.shape, chunk) * (math.prod(chunk) * tensor.dtype.itemsize + 4)
         url = child(request.url, path).rstrip("/")
         chunked[tensor.name] = PlainChunks(url, chunk, size)
@@ -107,7 +107,7 @@ def _json_bytes(document: Mapping[str, Any]) -> bytes:
     return json.dumps(document, indent=2).encode() + b"\n"
 
 
-def _chunk_shape(tensor: OutputTensor, max_bytes: int) -> Shape:
+def chunk_shape(tensor: OutputTensor, max_bytes: int) -> Shape:
     """The largest runs that fit, evened out so that the last chunk needs little padding."""
     largest = contiguous_shape(tensor.shape, max_bytes // tensor.dtype.itemsize)
     return tuple(

@@ -60,6 +60,8 @@ def _candidates(table: Table, limits: Limits) -> Iterator[Strategy]:
 def _has_long_runs(table: Table, rows: RowMap) -> bool:
     source = table.source
     band = source.chunks[0] * source.row_bytes if source.chunks else 0
+    if source.seek_bytes and not rows.keeps_order:
+        band = source.seek_bytes
     copied = rows.num_copied * source.row_bytes
     return rows.num_runs <= 1 or copied >= rows.num_runs * max(MERGE_GAP_BYTES, 4 * band)
 
