@@ -4,6 +4,7 @@ import copy
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -119,10 +120,11 @@ def with_nan(model):
         ({}, lambda m: setattr(m, "ids", {t: row for row, t in enumerate(OLD)}), "'ids' has a"),
         ({}, lambda m: setattr(m, "config", SimpleNamespace(names=np.array(OLD))), "config.names"),
         ({}, lambda m: setattr(m, "prior", torch.ones(5)), "'prior'"),
+        ({}, lambda m: setattr(m, "pair", (1, torch.ones(5))), "'pair.1'"),
         ({}, lambda m: m.register_buffer("mask", torch.ones(5), persistent=False), "'mask'"),
         ({}, lambda m: m.register_buffer("part", m.items.weight.data[:2]), "share stored values"),
         ({}, lambda m: setattr(m, "seen", m.seen.to_sparse()), "to_dense"),
-        ({"exclude": ["mix.bias"]}, None, "only optimizer state"),
+        ({"exclude": ["mix.bias"]}, None, "cannot do without"),
         ({"output": "new.pt"}, None, "`output` is for files"),
     ],
 )
@@ -219,6 +221,25 @@ def test_excluded_state_starts_afresh():
     assert len(optimizer.state[model.items.weight]["d"]) == sum(
         p.numel() for p in model.parameters()
     )
+
+
+def test_an_excluded_attribute_is_removed():
+    model = Shop(OLD)
+    model.catalogue = pd.DataFrame({"price": 1.5, "sku": OLD})
+    with pytest.raises(warmstart.StaleEntryError) as caught:
+        warmstart.remap_module(model, JOB)
+    warmstart.remap_module(model, {**JOB, **offered(caught.value, "exclude")})
+    assert not hasattr(model, "catalogue")
+
+
+def test_the_sizes_of_normalised_and_transposed_layers_follow():
+    def layers(count):
+        normalised = nn.utils.parametrizations.weight_norm(nn.Linear(8, count))
+        return nn.Sequential(normalised, nn.ConvTranspose1d(8, count, 1, bias=False))
+
+    model, tensors = layers(5), [{"name": "0.*", "rows": "items"}, {"name": "1.*", "cols": "items"}]
+    warmstart.remap_module(model, {**JOB, "tensors": tensors})
+    assert str(model) == str(layers(7))
 
 
 def test_a_frozen_table_under_inference_mode_stays_frozen_and_usable():

@@ -36,11 +36,6 @@ def remap_module(model: Any, job: Mapping[str, Any], optimizer: Any = None) -> R
     stated, settings = with_settings({**_keys(job), "source": "model"}, None, None, None, None)
     live = LiveModel(model, _optimizers(optimizer))
     sources = Sources(Source(live.checkpoint, format=FORMAT))
-    if entries := sources.excluded_entries(stated):
-        raise JobError(
-            f"`exclude` names {entries[0]!r}, but only optimizer state can be left out of a live "
-            "model. Name it in `stored_in`, or in `unchanged` and build it again yourself."
-        )
     with job_context(stated, settings) as context, sys.modules["torch"].inference_mode(False):
         # No later run could find the model, so the saved files' manifest leaves it out.
         aligning = {key: getattr(context.job, key) for key in _SAVING_KEYS}
@@ -49,7 +44,7 @@ def remap_module(model: Any, job: Mapping[str, Any], optimizer: Any = None) -> R
         saves = saves and not prepare_destinations(saving)
         plan = make_plan(context, Expansion(sources))
         check_order_is_kept(stated, plan)
-        changes = live.check(plan, set(sources.unchanged_entries(stated)))
+        changes = live.check(plan, stated)
         arrays, report = load_plan(context, plan, with_copies=False)
         measured(report, context)
         changes += live.new_values(arrays)

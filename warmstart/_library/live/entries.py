@@ -32,6 +32,13 @@ class Member(NamedTuple):
     value: Any
     holder: Any
     """The dict or list that has it under `key`."""
+
+    def remove(self) -> None:
+        if isinstance(self.holder, dict):
+            self.holder.pop(self.key, None)
+        else:
+            self.holder[self.key] = None
+
     key: Any
 
 
@@ -51,6 +58,8 @@ def members_of(module: Any, prefix: str) -> Iterator[tuple[str, Member]]:
 def _below(name: str, member: Member, depth: int) -> Iterator[tuple[str, Member]]:
     value = member.value
     yield name, member
+    if isinstance(value, tuple):  # Only its tensors can change in place.
+        value = {at: x for at, x in enumerate(value[:MAX_MEMBERS]) if is_torch(x, "Tensor")}
     holder = value if isinstance(value, dict | list) else _attributes(value, name)
     if depth and len(holder) <= MAX_MEMBERS:
         for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
@@ -91,6 +100,7 @@ def _size(member: Member) -> Entry:
         number=partial(int, value),
         resized=lambda size: Replacement([partial(setitem, holder, key, type(value)(size))]),
         place=(id(holder), key),
+        is_removable=False,
         is_kept_true=key in SIZE_AXES and "_parameters" in holder,
     )
 
@@ -128,6 +138,8 @@ def _contents(value: Any) -> Iterator[Content]:
         yield mapped(value, _plain)
     elif isinstance(value, list | tuple | set | frozenset):
         yield listed("list", value if isinstance(value, list) else [*value], plain=_plain)
+    elif hasattr(value, "iloc") and value.ndim == 2:
+        yield from (content for _, column in value.items() for content in _contents(column))
     elif hasattr(value, "dtype") and hasattr(value, "__array__") and np.ndim(value):
         array: Any = np.asarray(value)
         yield listed("array", array if array.ndim == 1 else (), array.shape, _plain)

@@ -1,7 +1,8 @@
 """A module and its optimizers as a checkpoint, and the changes that make them the plan's output."""
 
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
@@ -12,11 +13,14 @@ from warmstart._checkpoints.torch.views import overlaps
 from warmstart._core.arrays import Array
 from warmstart._core.errors import JobError
 from warmstart._engine.steps import RemapStep
+from warmstart._job.model import Job
 from warmstart._library.live.entries import Change, Member, entries_of, members_of
 from warmstart._library.live.tensors import LiveTensor, is_torch
 from warmstart._planner.plan import Plan
 
 FORMAT = "torch"
+_WEIGHT = re.compile(r"(parametrizations\.weight\.original1?|weight(_v|_orig)?)$")
+"""With what stands for it once it is normalised or pruned."""
 
 
 class LiveModel:
@@ -69,20 +73,22 @@ class LiveModel:
                 self._slots[name] = Slot(owner, role, start=start_of(role, group), is_exact=True)
                 self._forget[name] = partial(optimizer.state.pop, parameter, None)
 
-    def check(self, plan: Plan, unchanged: Set[str]) -> list[Change]:
+    def check(self, plan: Plan, job: Job) -> list[Change]:
         """Refuse what cannot be done in place. Gives the changes that need no new values."""
         if lost := [name for name in plan.excluded if name not in self._forget]:
             raise JobError(
-                f"`exclude` names {lost[0]!r}, but only optimizer state can be left out of a live "
-                "model. Remove it from the model yourself, or name it in `tensors` or `unchanged`."
+                f"`exclude` names {lost[0]!r}, but a live model cannot do without a tensor. "
+                "Replace it yourself first, or name it in `tensors` or `unchanged`."
             )
         changes: list[Change] = [self._forget[name] for name in plan.excluded]
+        changes += [self._members[name].remove for name in plan.sources.excluded_entries(job)]
+        unchanged = plan.sources.unchanged_entries(job)
         for rewrite in plan.rewrites:
             changes += cast(list[Change], rewrite.replacement.value or [])
         for tensor in (tensor for tensor in plan.tensors if tensor.action != "copied"):
             old, step = self._tensors[tensor.name], tensor.step
             old.require_values()
-            prefix = tensor.name.removesuffix("weight")
+            prefix = _WEIGHT.sub("", tensor.name)
             if isinstance(step, RemapStep) and (module := self._modules.get(prefix)) is not None:
                 shapes = old.shape, step.shape
                 found = changed_attributes(

@@ -221,9 +221,8 @@ def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
     facts += _past_end(side, indexed.size)
     if source.skip or source.limit is not None:
         facts += f". Without `skip` and `limit` the file has {tokens.file_rows:,} rows"
-    advice = "Check that `old` is the vocabulary that the checkpoint was trained with"
+    advice = f"{stacks}Otherwise check" if stacks else "Check"
+    advice += " that `old` is the vocabulary that the checkpoint was trained with"
     if fixes:
-        advice += (
-            f". If so{' and that is not why' * bool(stacks)}, give `old` {', or '.join(fixes)}"
-        )
-    return VocabSizeError(f"{facts}. {stacks}{advice}.")
+        advice += f". If so, give `old` {', or '.join(fixes)}"
+    return VocabSizeError(f"{facts}. {advice}.")
