@@ -160,7 +160,7 @@ def test_append_saves_its_vocabulary(tmp_path):
 def test_the_model_s_own_maps_and_sizes_are_rewritten():
     model, optimizer = trained()
     shared = model.item2idx = {token: row for row, token in enumerate(OLD)}
-    model.config = SimpleNamespace(n_items=5, names=np.array(OLD), lists={"a": [*OLD]})
+    model.config = SimpleNamespace(dtype=None, n_items=5, names=np.array(OLD), lists={"a": [*OLD]})
     model.names = tuple(OLD)
     new = [*NEW, "a much longer name"]
     stored = ["item2idx", "config.names", "config.lists.a", "names"]

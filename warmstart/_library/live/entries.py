@@ -69,8 +69,8 @@ def _below(name: str, member: Member, depth: int) -> Iterator[tuple[str, Member]
 def _attributes(value: object, name: str) -> dict[str, Any]:
     """Of a config, an encoder or a vocabulary. A private object may lead to the whole trainer."""
     is_code = callable(value) or isinstance(value, ModuleType)
-    is_torch_s = is_torch(value, "Tensor") or is_torch(value, "optim", "Optimizer")
-    if is_code or is_torch_s or hasattr(value, "dtype") or name.rpartition(".")[2][:1] == "_":
+    is_whole = hasattr(value, "__array__") or is_torch(value, "optim", "Optimizer")
+    if is_code or is_whole or name.rpartition(".")[2][:1] == "_":
         return {}
     return getattr(value, "__dict__", {})
 
@@ -140,6 +140,6 @@ def _contents(value: Any) -> Iterator[Content]:
         yield listed("list", value if isinstance(value, list) else [*value], plain=_plain)
     elif hasattr(value, "iloc") and value.ndim == 2:
         yield from (content for _, column in value.items() for content in _contents(column))
-    elif hasattr(value, "dtype") and hasattr(value, "__array__") and np.ndim(value):
+    elif hasattr(value, "__array__") and np.ndim(value):
         array: Any = np.asarray(value)
         yield listed("array", array if array.ndim == 1 else (), array.shape, _plain)
