@@ -195,3 +195,11 @@ def test_workers_translate_ids(cluster, tmp_path):
     job = table_job(tmp_path, ids, tokens, tokens[::-1], output="new.zarr", rule=rule)
     warmstart.run({**job, "max_rows_in_memory": 3000}, dask=cluster.address)
     assert_same_bits(read_all(tmp_path / "new.zarr")["array"], len(tokens) - 1 - ids[::-1])
+
+
+def test_workers_move_and_fill_a_stack(cluster, tmp_path):
+    table = np.random.default_rng(0).random((4 * 5000, 16), np.float32)
+    rule = {"rows": ["v", "v"], "rows_per_token": 2, "init": "column_normal"}
+    job = table_job(tmp_path, table, *churned(5000), output="new.zarr", rule=rule)
+    warmstart.run({**job, "max_rows_in_memory": 3000}, dask=cluster.address)
+    assert_same_bits(read_all(tmp_path / "new.zarr")["array"], warmstart.load(job)["array"])
