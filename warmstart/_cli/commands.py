@@ -125,14 +125,14 @@ def align(session: Session, /, **flags: Any) -> None:
     flag_jobs.align(session, **flags)
 
 
-@warmstart.command(short_help="List a checkpoint's tensors.")
+@warmstart.command(short_help="List a checkpoint's contents, and draft its job.")
 @click.argument("checkpoint")
 @options.as_json
 @click.pass_obj
 def inspect(session: Session, checkpoint: str) -> None:
-    """List the tensors of CHECKPOINT.
+    """List the tensors and entries of CHECKPOINT.
 
-    For a SavedModel, also show which vocabulary indexes which variable, and a job to edit.
+    If it holds a vocabulary, or is a SavedModel that names one, also print a job to edit.
     """
     from warmstart._cli import inspection
 

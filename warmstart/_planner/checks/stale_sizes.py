@@ -26,6 +26,11 @@ _SETTING = re.compile(
 )
 
 
+def is_setting(name: str, own_words: Set[str]) -> bool:
+    words = set[str]().union(*map(words_of, name_parts(name)[-2:]))
+    return any(map(_SETTING.match, words - own_words))
+
+
 def size_words(name: str, own_words: Set[str]) -> set[str] | None:
     """What `name` says that it counts, if that may be the tokens which `own_words` describe."""
     parts = name_parts(name)
