@@ -276,3 +276,14 @@ def test_a_dry_run_reports_the_entries_and_a_second_run_is_reused(tmp_path):
 
 def test_the_example_of_the_docs(tmp_path):
     run_example("stored-vocabularies.md", tmp_path)
+
+
+def test_a_torch_file_is_a_vocabulary_file_too(tmp_path):
+    saved = {"table": table(4), "keys": torch.tensor(OLD_IDS), "data": {"stoi": rows(OLD)}}
+    torch.save(saved | {"encoder": LabelEncoder().fit(OLD)}, tmp_path / "v.ckpt")
+    for column, tokens in (("keys", OLD_IDS), ("data.stoi", OLD), ("encoder", OLD)):
+        found = warmstart.align({"path": tmp_path / "v.ckpt", "column": column}, tokens[::-1])
+        assert found.old_ids.tolist() == [3, 2, 1, 0]
+    for value in (OLD_IDS, torch.tensor(OLD_IDS)):
+        torch.save(value, tmp_path / "v.pt")
+        assert warmstart.align(tmp_path / "v.pt", OLD_IDS[::-1]).old_ids.tolist() == [3, 2, 1, 0]

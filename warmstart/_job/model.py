@@ -37,7 +37,7 @@ else:
     CheckpointFormat = Literal[OUTPUT_FORMATS]
 VocabularyFormat = Literal[
     "text", "count_first", "fairseq", "symbols", "csv", "tsv", "parquet",
-    "npy", "json", "sentencepiece", "tiktoken", "word2vec", "keras",
+    "npy", "json", "sentencepiece", "tiktoken", "word2vec", "keras", "yaml", "pickle", "torch",
 ]  # fmt: skip
 InitKind = Literal[
     "mean", "zeros", "constant", "normal", "truncated_normal",

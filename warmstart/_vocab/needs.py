@@ -89,6 +89,12 @@ def _measure(listing: Listing, name: str, extent: _FileSizes) -> None:
 
         extent.parsing = parsing_memory(KerasArchive(storage, listing.url))
         extent.size, extent.tokens = extent.parsing // 3, extent.parsing // 6
+    elif name in ("pickle", "torch", "yaml"):
+        parsing = FORMATS[name].load().parsing_memory
+        extent.parsing = (
+            sum(map(parsing, listing.text_pieces())) if name == "yaml" else parsing(listing)
+        )
+        extent.size, extent.tokens = extent.parsing // 4, extent.parsing // 40
     elif FORMATS[name].content == "lines" or name in ("json", "tiktoken"):
         _scan(listing.text_pieces(), extent, is_json=name == "json")
     else:

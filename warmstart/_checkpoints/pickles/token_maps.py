@@ -55,10 +55,8 @@ def token_map(value: object) -> TokenMap:
         return replace(token_map(classes), must_ascend=True)
     if isinstance(value, list | tuple):
         return _of_parts("list", value, 1, partial(replace, is_tuple=isinstance(value, tuple)))
-    if isinstance(value, Node) and value.keyed and _is_only_a_dict(value):
-        return _of_parts(
-            "dict", value.keyed, 2, lambda parts: replace(value, keyed=cast(Any, parts))
-        )
+    if isinstance(value, Node) and value.keyed:
+        return _of_parts("dict", value.keyed, 2, partial(_with_items, value))
     if isinstance(value, Node) and (parts := array_parts(value)):
         shape, dtype, data = parts
         is_list = len(shape) == 1 or (sorted(shape)[-2] == 1 and len(shape) == 2)
@@ -74,11 +72,15 @@ def token_map(value: object) -> TokenMap:
     )
 
 
-def _is_only_a_dict(node: Node) -> bool:
+def _with_items(old: Node, parts: Lazy) -> Node:
     """An attribute, or a factory that counts, would keep something of the old tokens."""
-    arguments = node.operands[1] if node.operands else ()
+    arguments = old.operands[1] if old.operands else ()
     is_factory = (argument is None or isinstance(argument, Global) for argument in arguments)
-    return not (node.states or node.items) and all(is_factory)
+    if old.states or old.items or not all(is_factory):
+        raise NotRewritable(
+            f"is a {maker_of(old)} with more in it than its items. Save it again as `dict(tokens)`."
+        )
+    return replace(old, keyed=cast(Any, parts))
 
 
 def _of_parts(

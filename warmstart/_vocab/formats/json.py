@@ -1,30 +1,28 @@
-"""JSON: an object of token to id, a list of tokens, or a Hugging Face tokenizer.json."""
+"""JSON: an object of token to id, a list of tokens, or a tokenizer.json; or one inside another."""
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from warmstart._checkpoints.entries import MAX_MEMBERS
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._job.model import token_bytes
 from warmstart._vocab.batches.batch import Batch, batches_of
-from warmstart._vocab.formats.columns import INDEX, id_column_of
-from warmstart._vocab.formats.model import Listing, Saving
+from warmstart._vocab.formats.columns import INDEX
+from warmstart._vocab.formats.model import EITHER_WAY, Listing, Saving
 
 # Parsing holds the bytes, the text at up to four bytes a character, and an object for each value.
 _MEMORY_PER_BYTE = 7
 _MEMORY_PER_MARK = {b",": 90, b":": 150, b"[": 100, b"{": 150}
-_VALUES = "values"
-_EITHER_WAY = (
-    f"If the keys are the ids, set `id_column: {INDEX}`. If the values are the ids, set "
-    f"`id_column: {_VALUES}`."
-)
+_MAX_CHOICES = 200
 _SAVED_START = b'{\n"'
 """`save_vocab` writes a line for each token and indents none, as hardly another program does."""
 
 
-class _Object(list[tuple[str, Any]]):
+class Object(list[tuple[str, Any]]):
     """A JSON object as its pairs, since a dict would hide a repeated token."""
 
     def member(self, key: str) -> Any:
@@ -32,12 +30,17 @@ class _Object(list[tuple[str, Any]]):
 
 
 def read(listing: Listing) -> Iterator[Batch]:
-    listing.unit = "entry"
-    if id_column_of(listing) not in (None, INDEX, _VALUES):
-        raise listing.error(
-            f"is JSON, whose ids are its keys or its values. {_EITHER_WAY} Or remove `id_column`."
-        )
-    document, is_saved = _parse(listing)
+    return read_document(listing, *_parse(listing))
+
+
+def read_document(listing: Listing, root: Any, is_saved: bool) -> Iterator[Batch]:
+    listing.unit, column = "entry", listing.source.column
+    listing.side_of_ids()
+    document = root if column is None else _member(root, str(column))
+    if not (
+        _is_flat(document) or _is_tokenizer(document) or (column is None and type(root) is list)
+    ):
+        raise listing.needs_column([*islice(_choices(root), _MAX_CHOICES)])
     listing.omits_free_rows = is_saved
     numbered: Iterable[tuple[bytes, int] | tuple[bytes, int, int]]
     if type(document) is list:
@@ -48,6 +51,54 @@ def read(listing: Listing) -> Iterator[Batch]:
             for n, (name, row) in enumerate(_with_ids(listing, document, is_saved), 1)
         )
     return batches_of(numbered, listing.space.batch_bytes)
+
+
+def _members(holder: Any) -> Iterable[tuple[object, Any]]:
+    if isinstance(holder, Object):
+        return holder
+    return ((str(at), item) for at, item in enumerate(holder)) if type(holder) is list else ()
+
+
+def _member(holder: Any, name: str) -> Any:
+    """`name` has the keys that lead to it, joined with dots. A key may have dots too."""
+    while True:
+        fitting = [
+            (k, v) for k, v in _members(holder) if type(k) is str and f"{name}.".startswith(f"{k}.")
+        ]
+        if not fitting:
+            return None
+        key, holder = max(fitting, key=lambda pair: len(pair[0]))
+        if key == name:
+            return holder
+        name = name[len(key) + 1 :]
+
+
+def _is_flat(value: Any) -> bool:
+    inner = (
+        (_unscored(item) for item in value)
+        if type(value) is list
+        else (v for _, v in _members(value))
+    )
+    return isinstance(value, list) and not any(isinstance(item, list) for item in inner)
+
+
+def _is_tokenizer(value: Any) -> bool:
+    model = value.member("model") if isinstance(value, Object) else None
+    return (
+        isinstance(model, Object)
+        and (model.member("vocab") or value.member("added_tokens")) is not None
+    )
+
+
+def _choices(root: Any) -> Iterator[str]:
+    pending = [("", root)]
+    for prefix, holder in islice(pending, MAX_MEMBERS):
+        for key, value in islice(_members(holder), MAX_MEMBERS):
+            if type(key) is str and isinstance(value, list) and value:
+                if _is_flat(value):
+                    yield prefix + key
+                elif len(pending) < MAX_MEMBERS:
+                    pending.append((f"{prefix}{key}.", value))
 
 
 def parsing_memory(text: bytes) -> int:
@@ -61,7 +112,7 @@ def _parse(listing: Listing) -> tuple[Any, bool]:
     if not data.strip():
         return [], False
     try:
-        return json.loads(data.decode(), object_pairs_hook=_Object), data.startswith(_SAVED_START)
+        return json.loads(data.decode(), object_pairs_hook=Object), data.startswith(_SAVED_START)
     except UnicodeDecodeError as error:
         raise listing.error(f"is not UTF-8 at byte {error.start:,}. Set `encoding`.") from None
     except (ValueError, RecursionError) as error:
@@ -76,8 +127,9 @@ def _token(listing: Listing, name: object, number: int) -> bytes:
             return token_bytes(str(name))
     except UnicodeEncodeError:
         pass
+    shown = "a list or a mapping" if isinstance(name, list) else json.dumps(name)
     raise listing.error(
-        f"has {json.dumps(name):.60} as entry {number}. A token is a string of whole characters, "
+        f"has {shown:.60} as entry {number}. A token is a string of whole characters, "
         "or an integer; correct the file."
     )
 
@@ -88,28 +140,23 @@ def _unscored(item: object) -> object:
 
 
 def _with_ids(listing: Listing, pairs: Any, is_saved: bool) -> Iterable[tuple[object, object]]:
-    if isinstance(pairs, _Object) and isinstance(pairs.member("model"), _Object):
+    if _is_tokenizer(pairs):
         return _of_tokenizer(listing, pairs)
-    if not isinstance(pairs, _Object) or any(isinstance(value, list) for _, value in pairs):
-        raise listing.error(
-            "is JSON, but not an object of token to id, a list of tokens or a tokenizer.json. "
-            "Save the vocabulary alone, in one of those shapes."
-        )
-    stated = id_column_of(listing)
+    stated = listing.side_of_ids()
     are_keys_ids = stated == INDEX
     if stated is None and pairs and all(_is_id(key) for key, _ in pairs):
         are_keys_ids = all(type(value) is str for _, value in pairs)
         are_numbers = all(type(_as_integer(value)) is int for _, value in pairs)
         if are_numbers and (are_keys_ids or _may_be_reversed(pairs, is_saved)):
             listing.doubt(
-                f"has numbers as both keys and values, so either could be the ids. {_EITHER_WAY}"
+                f"has numbers as both keys and values, so either could be the ids. {EITHER_WAY}"
             )
     if are_keys_ids:
         return ((token, _as_integer(key)) for key, token in pairs)
     return ((token, _as_integer(row)) for token, row in pairs)
 
 
-def _may_be_reversed(pairs: _Object, is_saved: bool) -> bool:
+def _may_be_reversed(pairs: Object, is_saved: bool) -> bool:
     """Whether an object of numbers, read as token to id, could as well be id to token."""
     keys = np.array([min(int(key), MAX_ROWS) for key, _ in pairs])
     values = np.array([max(-1, min(int(value), MAX_ROWS)) for _, value in pairs])
@@ -124,8 +171,8 @@ def _may_be_reversed(pairs: _Object, is_saved: bool) -> bool:
     )
 
 
-def _is_id(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 20
+def _is_id(text: object) -> bool:
+    return isinstance(text, str) and text.isascii() and text.isdigit() and len(text) < 20
 
 
 def _as_integer(value: object) -> object:
@@ -134,12 +181,12 @@ def _as_integer(value: object) -> object:
     return int(value) if isinstance(value, str) and _is_id(value) else value
 
 
-def _of_tokenizer(listing: Listing, document: _Object) -> Iterator[tuple[object, object]]:
+def _of_tokenizer(listing: Listing, document: Object) -> Iterator[tuple[object, object]]:
     vocab, added = document.member("model").member("vocab"), document.member("added_tokens") or []
     if not (
         isinstance(vocab, list)
         and isinstance(added, list)
-        and all(isinstance(item, _Object) and type(item.member("id")) is int for item in added)
+        and all(isinstance(item, Object) and type(item.member("id")) is int for item in added)
     ):
         raise listing.error(
             "is a tokenizer.json without a sound `model.vocab` and `added_tokens`. "
@@ -165,6 +212,10 @@ def _of_tokenizer(listing: Listing, document: _Object) -> Iterator[tuple[object,
 
 
 def write(saving: Saving) -> Iterator[bytes]:
+    return map(str.encode, write_items(saving))
+
+
+def write_items(saving: Saving) -> Iterator[str]:
     as_object = saving.states_ids or saving.has_gaps
     separator = "{\n" if as_object else "[\n"
     for batch in saving.batches():
@@ -172,6 +223,6 @@ def write(saving: Saving) -> Iterator[bytes]:
         if as_object:
             rows = batch.rows.tolist()
             items = [f"{item}: {row}" for item, row in zip(items, rows, strict=True)]
-        yield (separator + ",\n".join(items)).encode()
+        yield separator + ",\n".join(items)
         separator = ",\n"
-    yield b"\n}\n" if as_object else b"\n]\n"
+    yield "\n}\n" if as_object else "\n]\n"

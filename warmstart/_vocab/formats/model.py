@@ -18,7 +18,7 @@ A format that `save_vocab` can write also defines
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -29,6 +29,7 @@ from warmstart._checkpoints.token_maps import Reserved
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import OutputFormatError, VocabularyError
 from warmstart._core.findings import doubt
+from warmstart._core.phrases import first_few, suggest
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._core.sizes import KIB, MIB
 from warmstart._core.storage import FileInfo
@@ -52,6 +53,10 @@ _HEAD_BYTES = 64 * KIB
 _MAX_UNREAD = 50
 _RICHER = ".json, .csv or .parquet"
 BY_POSITION = "If position is the row, set `id_column: false`."
+EITHER_WAY = (
+    "If the keys are the ids, set `id_column: index`. If the values are the ids, set "
+    "`id_column: values`."
+)
 WIDE_ENCODINGS = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
     rb"(?s)(\xff\xfe|\xfe\xff).*\0": "utf-16",
@@ -135,6 +140,29 @@ class Listing:
 
     def doubt(self, problem: str) -> None:
         doubt(self.error(problem))
+
+    def needs_column(self, choices: Sequence[str]) -> VocabularyError:
+        """For a document that is not the tokens itself. `choices` are the entries that may be."""
+        column = self.source.column
+        found = "is" if column is None else f"has as {str(column)!r}"
+        hint = suggest(str(column), choices) if column is not None else ""
+        fix = f"Name one with `column`: it has {first_few(choices)}.{hint}"
+        return self.error(
+            f"{found} no list of tokens and no mapping of tokens and ids. "
+            f"{fix if choices else 'Save the vocabulary in one of those shapes.'}"
+        )
+
+    def side_of_ids(self) -> str | None:
+        """For a mapping, what `id_column` says: `index` for its keys, or `values`."""
+        stated = self.source.id_column
+        if stated is None or stated is False:
+            return None
+        if stated not in ("index", "values"):
+            raise self.error(
+                f"has no columns: its ids are its keys or its values. {EITHER_WAY} Or remove "
+                "`id_column`."
+            )
+        return str(stated)
 
     def take_for_footer(self, problem: str) -> None:
         """Spend `skip_last` on a line that is not sound, or else raise."""

@@ -18,13 +18,13 @@ NUMBER = rb"-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 _OTHER_FILES = {
     rb"PAR1\x15": "a parquet file. Set `format: parquet`",
     rb"\x93NUMPY": "an npy file. Set `format: npy`",
-    rb"PK\x03\x04": "a zip file or a spreadsheet. Save the tokens as text or CSV",
+    rb"PK\x03\x04": "a zip file or a spreadsheet. Save it as CSV, or set `format: torch`",
     rb"BZh\d1AY&SY|\xfd7zXZ\0|\x28\xb5\x2f\xfd": "compressed, and not with gzip. Unpack it",
     rb"(?s).{2}\0{6}.{5}|(?:.\0{3}){3}": (
         "a binary file, such as a TFRecord. Save the tokens as text"
     ),
     rb"\([ld]p\d\n|c[\w.]+\n\w+\np\d\n|[]}]q\0|\x80[\2-\5][]}(c\x95]": (
-        "a pickle. Save the tokens as text or JSON"
+        "a pickle. Set `format: pickle`"
     ),
     rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
     rb'\{\s*"[^"\n]*"\s*:\s*(?:\d+|"[^"\n]*")\s*,\s*"[^"\n]*"\s*:\s*(?:\d|null)': (
