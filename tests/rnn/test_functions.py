@@ -21,9 +21,9 @@ from warmstart import WarmstartError, rnn
 SHAPE = {"rnn_mode": "lstm", "num_layers": 2, "num_units": 3, "input_size": 3}
 
 
-def test_only_four_names_are_public():
+def test_only_five_names_are_public():
     assert [name for name in dir(rnn) if name[0] != "_"] == sorted(rnn.__all__)
-    assert len(rnn.__all__) == 4
+    assert len(rnn.__all__) == 5
 
 
 def test_sizes_match_pytorch():

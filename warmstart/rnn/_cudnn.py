@@ -57,8 +57,8 @@ def gate_views(buffer: Array, shape: RnnShape, unit: int) -> Gates:
     )
 
 
-def cudnn_step(buffer: Array, shape: RnnShape, unit: int, x: Array, state: State) -> State:
-    h, c = state
+def gate_terms(buffer: Array, shape: RnnShape, unit: int, x: Array, h: Array) -> list[Array]:
+    """What each gate gets from the input, and then what each gets from the state."""
     size = shape.num_units
     matrix_at = shape.matrices_before(unit)
     bias_at = shape.size - (shape.units.stop - unit) * 2 * shape.stacked
@@ -69,6 +69,12 @@ def cudnn_step(buffer: Array, shape: RnnShape, unit: int, x: Array, state: State
             product = operand @ matrix.T if width else operand
             terms.append(product + buffer[bias_at : bias_at + size])
             matrix_at, bias_at = matrix_at + size * width, bias_at + size
+    return terms
+
+
+def cudnn_step(buffer: Array, shape: RnnShape, unit: int, x: Array, state: State) -> State:
+    h, c = state
+    terms = gate_terms(buffer, shape, unit, x, h)
     if shape.rnn_mode == "lstm":
         xi, xf, xc, xo, hi, hf, hc, ho = terms
         c = sigmoid(xf + hf) * c + sigmoid(xi + hi) * np.tanh(xc + hc)

@@ -10,7 +10,9 @@ from warmstart._core.arguments import as_array
 from warmstart._core.arrays import Array
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import ArgumentError, ShapeError
-from warmstart.rnn._cudnn import check_buffer, cudnn_step, gate_views
+from warmstart.rnn._arrangement import State
+from warmstart.rnn._cudnn import check_buffer, gate_views
+from warmstart.rnn._passes import Reserve, run_backward, run_forward
 from warmstart.rnn._shape import RnnShape
 
 
@@ -86,6 +88,46 @@ def forward(
     `input_c`. Returns (output, output_h, output_c), the last being None unless it is an LSTM.
     """
     network = RnnShape(**shape)
+    buffer, sequence, dtype = _operands(network, params, input)
+    states = _states(network, sequence, input_h=input_h, input_c=input_c)
+    output = run_forward(network, buffer, sequence, states)
+    return output.astype(dtype), *_results(network, states, dtype)
+
+
+def backward(
+    input: ArrayLike,
+    input_h: ArrayLike | None,
+    input_c: ArrayLike | None,
+    params: ArrayLike,
+    output_backprop: ArrayLike | None,
+    output_h_backprop: ArrayLike | None,
+    output_c_backprop: ArrayLike | None,
+    **shape: Unpack[ShapeKeys],
+) -> tuple[Array, Array, Array | None, Array]:
+    """The gradients of `forward`'s four arguments, given those of its three results.
+
+    None means zeros. Returns (d_input, d_input_h, d_input_c, d_params), where d_input_c is None
+    unless it is an LSTM.
+    """
+    network = RnnShape(**shape)
+    buffer, sequence, dtype = _operands(network, params, input)
+    states = _states(network, sequence, input_h=input_h, input_c=input_c)
+    d_states = _states(
+        network, sequence, output_h_backprop=output_h_backprop, output_c_backprop=output_c_backprop
+    )
+    d_output = np.zeros((*sequence.shape[:2], network.directions * network.num_units), buffer.dtype)
+    if output_backprop is not None:
+        d_output[...] = _shaped("output_backprop", output_backprop, d_output.shape, network)
+    reserve: Reserve = {}
+    run_forward(network, buffer, sequence, states, reserve)
+    d_input, d_params = run_backward(network, buffer, reserve, d_output, d_states)
+    return d_input.astype(dtype), *_results(network, d_states, dtype), d_params.astype(dtype)
+
+
+def _operands(
+    network: RnnShape, params: ArrayLike, input: ArrayLike
+) -> tuple[Array, Array, np.dtype[Any]]:
+    """Both in float32 or wider, and the dtype of the results."""
     buffer, sequence = _buffer(params, network), _numbers("input", input)
     if sequence.ndim != 3 or sequence.shape[2] != network.input_size:
         raise ShapeError(
@@ -95,28 +137,22 @@ def forward(
     dtype = _common_type([buffer, sequence])
     dtype = np.dtype(np.float64) if dtype.kind in "iu" else dtype
     working = np.promote_types(dtype, np.float32)
-    is_lstm = network.rnn_mode == "lstm"
-    steps, batch, _ = sequence.shape
-    h, c = np.zeros((2, network.units.stop, batch, network.num_units), working)
-    for name, state, given in (
-        ("input_h", h, input_h),
-        ("input_c", c, input_c if is_lstm else None),
-    ):
-        if given is not None:
-            state[...] = _shaped(name, given, state.shape, network)
+    return buffer.astype(working, copy=False), sequence.astype(working, copy=False), dtype
 
-    buffer, sequence = buffer.astype(working, copy=False), sequence.astype(working, copy=False)
-    for layer in range(network.num_layers):
-        output = np.empty((steps, batch, network.directions, network.num_units), working)
-        for side in range(network.directions):
-            unit = layer * network.directions + side
-            for time in reversed(range(steps)) if side else range(steps):
-                h[unit], c[unit] = cudnn_step(
-                    buffer, network, unit, sequence[time], (h[unit], c[unit])
-                )
-                output[time, :, side] = h[unit]
-        sequence = output.reshape(steps, batch, network.directions * network.num_units)
-    return sequence.astype(dtype), h.astype(dtype), c.astype(dtype) if is_lstm else None
+
+def _states(network: RnnShape, sequence: Array, **given: ArrayLike | None) -> State:
+    """Copies of h and c. Only an LSTM reads the second."""
+    h, c = np.zeros((2, network.units.stop, sequence.shape[1], network.num_units), sequence.dtype)
+    used = (h, c) if network.rnn_mode == "lstm" else (h,)
+    for state, (name, value) in zip(used, given.items(), strict=False):
+        if value is not None:
+            state[...] = _shaped(name, value, state.shape, network)
+    return h, c
+
+
+def _results(network: RnnShape, states: State, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
+    h, c = states
+    return h.astype(dtype), c.astype(dtype) if network.rnn_mode == "lstm" else None
 
 
 def _numbers(name: str, value: ArrayLike) -> Array:
