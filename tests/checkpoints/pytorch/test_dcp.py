@@ -217,3 +217,18 @@ def test_a_damaged_value_that_is_no_tensor_is_not_carried_over(old, tmp_path, fi
     with pytest.raises(warmstart.CorruptCheckpointError, match="checksum"):
         remap(old, tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+def test_a_checkpoint_saved_as_safetensors_is_read(tmp_path):
+    from torch.distributed.checkpoint.filesystem import SerializationFormat
+
+    emb, twin = torch.randn(2, len(OLD), 3).to(torch.bfloat16)
+    state = {"emb": emb.clone(), "twin": twin.clone(), "step": torch.tensor(4), "epoch": 2}
+    source = tmp_path / "old"
+    writer = dcp.FileSystemWriter(source, serialization_format=SerializationFormat.SAFETENSORS)
+    dcp.save(state, storage_writer=writer)
+    remap(source, tmp_path / "new", "emb", unchanged=["twin"])
+    new = load(tmp_path / "new")
+    assert_rows_moved(emb, new["emb"])
+    assert (bits(new["twin"]), new["step"], new["epoch"]) == (bits(twin), 4, 2)
+    fuzz_file(source / "__0_0.distcp", lambda: comparable(read_all(source)))

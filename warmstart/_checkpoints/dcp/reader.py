@@ -2,18 +2,26 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from warmstart._checkpoints.dcp.chunks import StoredChunk
 from warmstart._checkpoints.dcp.entries import Values
-from warmstart._checkpoints.dcp.index import INDEX_NAME, ChunkSpan, DcpIndex, DcpTensor, read_index
+from warmstart._checkpoints.dcp.index import (
+    INDEX_NAME,
+    Chunk,
+    ChunkSpan,
+    DcpIndex,
+    DcpTensor,
+    read_index,
+)
 from warmstart._checkpoints.dcp.saved import Saved
 from warmstart._checkpoints.model import Checkpoint, Probe, Slot, mark_ties
 from warmstart._checkpoints.pickles.cost import SMALL_PICKLE, memory_for
 from warmstart._checkpoints.pickles.reader import read_pickle
 from warmstart._checkpoints.refusals import damaged
+from warmstart._checkpoints.safetensors.header import read_shard
 from warmstart._checkpoints.tiled import TiledTensor
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.phrases import first_few
@@ -72,8 +80,10 @@ def read(probe: Probe) -> Checkpoint:
     index = read_index(pickle.root, url)
     spans = [chunk.span for stated in index.tensors.values() for chunk in stated.chunks]
     files = _find_files(storage, url, [*spans, *index.items.values()])
-    tensors = {name: _open_tensor(files, name, t, folder) for name, t in index.tensors.items()}
-    mark_ties(tensors, {name: stated for name, stated in index.tensors.items() if stated.chunks})
+    shard_at = cache(lambda path, offset: read_shard(storage, files[path].file, offset).tensors)
+    tensors = {n: _open_tensor(files, shard_at, n, t, folder) for n, t in index.tensors.items()}
+    archived = {n: t for n, t in index.tensors.items() if t.chunks and not _is_bare(t, t.chunks[0])}
+    mark_ties(tensors, archived)
     listed = {name_of(file.url): file for file in storage.list(folder, recursive=False)}
     side_files = {
         name: Saved.whole(storage, listed[name])
@@ -124,14 +134,36 @@ def _find_files(storage: Storage, index_url: str, spans: Sequence[ChunkSpan]) ->
     return files
 
 
-def _open_tensor(files: Mapping[str, Saved], name: str, stated: DcpTensor, folder: str) -> Tensor:
+def _is_bare(stated: DcpTensor, chunk: Chunk) -> bool:
+    """Under `SAFETENSORS`, a span has the size of the values, and the offset of their header."""
+    return math.prod(chunk.shape) * stated.dtype.itemsize == chunk.span.size
+
+
+def _open_tensor(
+    files: Mapping[str, Saved],
+    shard_at: Callable[[str, int], Mapping[str, Tensor]],
+    name: str,
+    stated: DcpTensor,
+    folder: str,
+) -> Tensor:
+    bare = [chunk.span.file for chunk in stated.chunks if _is_bare(stated, chunk)]
+    if len(set(bare)) < len(bare):
+        raise UnsupportedError(
+            f"{folder} has lost chunks of {name!r}: with SAFETENSORS, PyTorch keeps only one for "
+            "each tensor and file. Save it with the default `serialization_format`."
+        )
     tiles = []
     for chunk in stated.chunks:
         if math.prod(chunk.shape) * stated.dtype.itemsize > chunk.span.size:
             raise damaged(folder, f"a chunk of {name!r} has too few bytes for its shape")
         box = tuple(slice(at, at + n) for at, n in zip(chunk.corner, chunk.shape, strict=True))
         source = files[chunk.span.file].part(chunk.span.offset, chunk.span.size)
-        tiles.append((box, StoredChunk(source, name, chunk.shape, stated.dtype)))
+        tile: Tensor | None = StoredChunk(source, name, chunk.shape, stated.dtype)
+        if _is_bare(stated, chunk):
+            tile = shard_at(chunk.span.file, chunk.span.offset).get(name)
+        if tile is None or tile.shape != chunk.shape:
+            raise damaged(source.file.url, f"it lacks the chunk of {name!r} that the index states")
+        tiles.append((box, tile))
     if math.prod(size or 1 for size in stated.shape) * stated.dtype.itemsize >= 1 << 62:
         raise damaged(folder, f"tensor {name!r} has an impossible shape")
     tiled = TiledTensor(f"tensor {name!r} in {folder}", stated.shape, stated.dtype, tiles)

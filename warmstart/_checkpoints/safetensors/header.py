@@ -49,11 +49,12 @@ def starts_like_shard(head: bytes) -> bool:
     return head[5:8] == bytes(3) and head[8:].lstrip().startswith(b"{")
 
 
-def read_shard(storage: Storage, file: FileInfo) -> Shard:
-    head = read_bytes(storage, file, 0, 64)
+def read_shard(storage: Storage, file: FileInfo, offset: int = 0) -> Shard:
+    """It runs from `offset` to the end of the file."""
+    head = read_bytes(storage, file, offset, offset + 64)
     refuse_lfs_pointer(file.url, head)
     length = int.from_bytes(head[:8], "little")
-    start = 8 + length
+    start = offset + 8 + length
     if start > file.size:
         raise damaged(
             file.url, f"it is truncated to {file.size:,} bytes, and its header needs {start:,}"
@@ -63,7 +64,7 @@ def read_shard(storage: Storage, file: FileInfo) -> Shard:
             f"The header of {file.url} has {length:,} bytes, and safetensors allows "
             f"{MAX_HEADER_BYTES:,}. Save the checkpoint again, in shards."
         )
-    header = parse_object(read_bytes(storage, file, 8, start), file.url, "its header")
+    header = parse_object(read_bytes(storage, file, offset + 8, start), file.url, "its header")
     metadata = header.pop(_METADATA, None)
     if metadata is not None and not (
         isinstance(metadata, dict) and all(isinstance(text, str) for text in metadata.values())
