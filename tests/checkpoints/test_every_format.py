@@ -43,6 +43,7 @@ FORMATS = {
     form.name: form
     for form in [
         Format("npy", ".npy", set(NUMPY_TYPES)),
+        Format("npz", ".npz", set(NUMPY_TYPES), has_checksums=True),
         Format("safetensors", ".safetensors", COMMON_TYPES - {"complex128"}),
         Format("zarr", ".zarr", set(NUMERIC_TYPES), has_checksums=True),
         Format("torch", ".pt", COMMON_TYPES, has_checksums=True),
@@ -152,7 +153,7 @@ def test_odd_names_are_kept_or_refused(tmp_path, form, names):
     try:
         source = save(arrays, tmp_path / "in", form)
     except OutputFormatError:
-        assert form in ("keras", "tf", "orbax")
+        assert form in ("keras", "tf", "orbax", "npz")
         assert not list((tmp_path / "in").iterdir())
     else:
         assert_holds(convert(source, tmp_path / "out", form)[0], arrays)

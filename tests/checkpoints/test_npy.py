@@ -55,12 +55,6 @@ def test_a_file_without_plain_numbers_is_explained(tmp_path, array, cause):
         warmstart.open_checkpoint(tmp_path / "a.npy")
 
 
-def test_an_npz_archive_is_explained(tmp_path):
-    np.savez(tmp_path / "a.npz", weights=np.zeros(2))
-    with pytest.raises(UnsupportedError, match="npz.*Unzip"):
-        warmstart.open_checkpoint(tmp_path / "a.npz")
-
-
 def test_a_claim_of_a_huge_array_gives_both_sizes(tmp_path):
     with (tmp_path / "a.npy").open("wb") as file:
         header = {"descr": "|u1", "fortran_order": False, "shape": (10**12,)}

@@ -2,32 +2,39 @@
 
 import io
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
+from warmstart._checkpoints.file_range import FileRange
 from warmstart._checkpoints.model import Checkpoint, OutputRequest, Probe
 from warmstart._checkpoints.refusals import check_dtypes, damaged
 from warmstart._checkpoints.stored import StoredTensor, row_major_strides
-from warmstart._checkpoints.zip_archive import first_member
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import OutputFormatError, UnsupportedError
 from warmstart._core.findings import notice
 from warmstart._core.layout import Layout, PackedFile, TensorBytes
 from warmstart._core.phrases import first_few
-from warmstart._core.storage import FileInfo, Storage
-from warmstart._storage.reading import read_bytes
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_012  # numpy's own limit, and the bytes ahead of the text.
 _AS_SAFETENSORS = "Save the array as safetensors or zarr, which record its type."
 
 
-def _read_header(storage: Storage, file: FileInfo) -> tuple[Shape, bool, np.dtype[Any], int]:
-    """The shape, whether the order is Fortran's, the type as stored, and where the values begin."""
-    head = read_bytes(storage, file, 0, _MAX_HEADER_BYTES)
+class Header(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+    """As stored."""
+    offset: int
+    """Where the values begin."""
+    strides: Shape | None
+    """If the order is Fortran's."""
+
+
+def read_header(source: FileRange, label: str) -> Header:
+    head = source.read(0, _MAX_HEADER_BYTES)
     stream = io.BytesIO(head)
     try:
         major, _ = npy_format.read_magic(stream)
@@ -36,18 +43,20 @@ def _read_header(storage: Storage, file: FileInfo) -> tuple[Shape, bool, np.dtyp
     except Exception as error:  # numpy lets the errors of Python's own parser through.
         if b"'<f1'" in head:
             raise UnsupportedError(
-                f"{file.url} holds float8 values, which numpy writes but cannot read back. "
+                f"{label} holds float8 values, which numpy writes but cannot read back. "
                 + _AS_SAFETENSORS
             ) from error
-        raise damaged(file.url, "it has no readable npy header") from error
+        raise damaged(label, "it has no readable npy header") from error
     if major not in (1, 2, 3) or min(shape, default=0) < 0:
-        raise damaged(file.url, "its npy header has an impossible version or shape")
-    if dtype.hasobject:
+        raise damaged(label, "its npy header has an impossible version or shape")
+    if dtype.kind == "V" and dtype.names is None:
         raise UnsupportedError(
-            f"{file.url} holds pickled Python objects, which could run code when loaded. "
-            "Give the array a plain type with `astype`, and save it again."
+            f"{label} holds raw {dtype.itemsize}-byte values of no stated type, which is how "
+            f"numpy saves bfloat16 and float8. {_AS_SAFETENSORS}"
         )
-    return tuple(map(int, shape)), fortran_order, dtype, stream.tell()
+    shape = tuple(map(int, shape))
+    strides = row_major_strides(shape[::-1], dtype.itemsize)[::-1] if fortran_order else None
+    return Header(shape, dtype, stream.tell(), strides)
 
 
 def header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
@@ -60,36 +69,27 @@ def header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     return stream.getvalue()
 
 
-def _is_npz(head: bytes) -> bool:
-    return first_member(head).endswith(b".npy")
-
-
 def recognises(probe: Probe) -> bool:
-    return probe.head.startswith(MAGIC) or _is_npz(probe.head)
+    return probe.head.startswith(MAGIC)
 
 
 def read(probe: Probe) -> Checkpoint:
     assert probe.file is not None
-    if _is_npz(probe.head):
+    whole = FileRange.whole(probe.storage, probe.file)
+    shape, dtype, offset, strides = read_header(whole, probe.url)
+    if dtype.hasobject:
         raise UnsupportedError(
-            f"{probe.url} is an npz archive, which is not read. Unzip it and name one of its "
-            "npy files, or save the arrays as safetensors."
+            f"{probe.url} holds pickled Python objects, which could run code when loaded. "
+            "Give the array a plain type with `astype`, and save it again."
         )
-    shape, fortran_order, dtype, offset = _read_header(probe.storage, probe.file)
     size, end = probe.file.size, offset + math.prod(shape) * dtype.itemsize
     if end > size:
         raise damaged(probe.url, f"it is truncated to {size:,} bytes, and its array needs {end:,}")
-    if dtype.kind == "V" and dtype.names is None:
-        raise UnsupportedError(
-            f"{probe.url} holds raw {dtype.itemsize}-byte values of no stated type, which is how "
-            f"numpy saves bfloat16 and float8. {_AS_SAFETENSORS}"
-        )
     if dtype.name not in NUMPY_TYPES:
         raise UnsupportedError(
             f"{probe.url} holds values of type {dtype}, which is no type for a model's weights. "
             "Name the file of weights, or convert it with `astype` and save it again."
         )
-    strides = row_major_strides(shape[::-1], dtype.itemsize)[::-1] if fortran_order else None
     tensor = StoredTensor(probe.storage, probe.file, "array", offset, shape, dtype, strides=strides)
     if spare := size - end:
         notice(f"{probe.url} has {spare:,} more bytes behind its array, which are ignored.")

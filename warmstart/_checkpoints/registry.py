@@ -46,8 +46,8 @@ def _recognise(storage: Storage, url: str) -> tuple[str, Probe]:
         raise MissingFileError(f"The checkpoint {url} does not exist. Check the path.")
     found = "is empty" if file and not head else "is not a checkpoint of a known format"
     raise UnknownFormatError(
-        f"{url} {found}. Name a whole zarr, safetensors, npy, PyTorch, TensorFlow, Keras or "
-        "word2vec checkpoint; if it should be one, it was cut short or damaged."
+        f"{url} {found}. Name a whole zarr, safetensors, npy, npz, PyTorch, TensorFlow, Keras, "
+        "Orbax or word2vec checkpoint; if it should be one, it was cut short or damaged."
     )
 
 

@@ -62,11 +62,17 @@ class ZipArchive:
         return self.source.read(start, stop)
 
     def range_of(self, member: zipfile.ZipInfo) -> FileRange:
-        """Where the bytes of an uncompressed member lie."""
+        """Where the stored bytes of a member lie."""
         if member not in self._ranges:
             start = max(0, member.header_offset)
             self._note_range(member, self.read(start, start + LOCAL_HEADER.size))
         return self._ranges[member]
+
+    def agrees_with_header(self, member: zipfile.ZipInfo) -> bool:
+        """No checksum covers a name, but it is stored twice."""
+        name = member.orig_filename.encode("utf-8" if member.flag_bits & 0x800 else "cp437")
+        start = member.header_offset
+        return first_member(self.read(start, start + LOCAL_HEADER.size + len(name) + 1)) == name
 
     def find_ranges(self, members: Sequence[zipfile.ZipInfo]) -> None:
         """Do the work of `range_of` in one call, which an object store serves side by side."""
@@ -81,6 +87,8 @@ class ZipArchive:
     def _note_range(self, member: zipfile.ZipInfo, header: bytes) -> None:
         magic, *sizes = LOCAL_HEADER.unpack(header.ljust(LOCAL_HEADER.size))
         start, size = member.header_offset + LOCAL_HEADER.size + sum(sizes), member.file_size
+        if member.compress_type != zipfile.ZIP_STORED:
+            size = member.compress_size
         if magic != ZIP_MAGIC or member.header_offset < 0 or start + size > self.source.size:
             raise damaged(self.label, f"{member.filename!r} is not where the zip directory says")
         self._ranges[member] = self.source.part(start, size)

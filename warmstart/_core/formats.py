@@ -15,6 +15,7 @@ class Registration(NamedTuple):
 # In the order in which they are asked about a file. Those with the weakest marks come last.
 FORMATS = {
     "npy": Registration((".npy",)),
+    "npz": Registration((".npz",)),
     "safetensors": Registration((".safetensors",)),
     "keras": Registration((".weights.h5", ".keras")),
     "torch": Registration((".pt", ".pth")),

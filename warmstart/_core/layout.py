@@ -48,6 +48,8 @@ class Computed:
 
     size: int
     make: Callable[[Mapping[str, int]], Bytes]
+    is_written_last: bool = False
+    """It may then depend on its whole file, which must be on a disk."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from warmstart._core.crc import Bytes, crc_of
 from warmstart._core.layout import (
@@ -47,9 +48,10 @@ class _LayoutWriter:
     def write_file(self, file: PackedFile) -> None:
         sink = self.transaction.create(file.url, file.size)
         spans = self.receipt.spans[file.url] = []
-        offset = 0
+        offsets = accumulate(map(segment_size, file.segments), initial=0)
+        placed = zip(offsets, file.segments, strict=False)
         try:
-            for segment in file.segments:
+            for offset, segment in sorted(placed, key=lambda pair: _is_written_last(pair[1])):
                 size = segment_size(segment)
                 if isinstance(segment, TensorBytes):
                     step, _ = self.work[segment.name]
@@ -60,7 +62,6 @@ class _LayoutWriter:
                     )
                 elif size:
                     spans.append((offset, size, self._write_pieces(sink, offset, segment)))
-                offset += size
         except BaseException:
             sink.abandon()
             raise
@@ -84,6 +85,10 @@ class _LayoutWriter:
             self.execution.advance()
         assert position - offset == segment_size(segment)
         return checksum
+
+
+def _is_written_last(segment: Segment) -> bool:
+    return isinstance(segment, Computed) and segment.is_written_last
 
 
 def write_layout(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warmstart
-from tests.checkpoints.orbax.jobs import remap, rows, taken
+from tests.checkpoints.jobs import remap, rows, taken
 from tests.support.tensors import assert_same_bits
 
 pytestmark = pytest.mark.heavy

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import warmstart
-from tests.checkpoints.orbax.jobs import remap, rows, taken, tokens
+from tests.checkpoints.jobs import remap, rows, taken, tokens
 from tests.support.fuzz import fuzz_file
 from tests.support.tensors import assert_same_bits, comparable, opened, random_bits, read_all
 from warmstart import CorruptCheckpointError, UnsupportedError, WarmstartError

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import warmstart
-from tests.checkpoints.orbax.jobs import remap, rows, taken, tokens
+from tests.checkpoints.jobs import remap, rows, taken, tokens
 from tests.support.recipes import run_recipe
 from tests.support.tensors import assert_same_bits, random_bits, read_all
 from warmstart._job.settings import Settings

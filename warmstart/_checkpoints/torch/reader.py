@@ -19,7 +19,6 @@ from warmstart._core.urls import parent
 
 _LEGACY_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
-_PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle")
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,7 @@ class TorchExtras:
 
 def recognises(probe: Probe) -> bool:
     """Zip archives of other formats have been claimed by now."""
-    is_pickle = probe.head.startswith(_PICKLE_STARTS) and (
-        _LEGACY_MAGIC in probe.head[:32] or probe.url.lower().endswith(_PICKLE_SUFFIXES)
-    )
-    return is_pickle or probe.head.startswith(ZIP_MAGIC)
+    return probe.head.startswith((ZIP_MAGIC, *_PICKLE_STARTS))
 
 
 def memory(probe: Probe) -> int:
@@ -102,8 +98,9 @@ def _open_archive(probe: Probe) -> TorchArchive:
         )
     if not probe.head.startswith(ZIP_MAGIC):
         raise UnsupportedError(
-            f"{probe.url} is a bare pickle, which only running it could read. If you trust it, "
-            "load it in Python and save its tensors with `torch.save`."
+            f"{probe.url} is a bare pickle, as Paddle saves, which is not read as a checkpoint. If "
+            'you trust it, convert its dict of arrays with `numpy.savez("old.npz", '
+            "**pickle.load(file))`, and remap that. docs/checkpoints.md#pickles shows the way back."
         )
     return TorchArchive(FileRange.whole(probe.storage, probe.file), probe.url)
 

@@ -1,0 +1,95 @@
+"""Members that are no tensors: arrays of text or of pickled objects, and Marian's config."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from warmstart._checkpoints.entries import Content, Entry, listed, text_entry
+from warmstart._checkpoints.npy import Header, header_bytes
+from warmstart._checkpoints.npz.members import Member
+from warmstart._checkpoints.pickles.contents import all_contents
+from warmstart._checkpoints.pickles.reader import read_pickle
+from warmstart._checkpoints.refusals import damaged
+from warmstart._checkpoints.token_maps import NewItems, Replacement, TokenMap, column_of
+from warmstart._core.arrays import Array
+from warmstart._core.memory import require_memory
+
+MARIAN_CONFIG = "special:model.yml"
+"""YAML as an int8 array. Marian builds the model from its sizes."""
+_MARIAN_SIZES = re.compile(rb"^dim-vocabs:[-\s\[\],0-9]*", re.MULTILINE)
+_TEXT_GROWTH = 4
+
+
+def entries_of_member(name: str, member: Member, header: Header | None) -> dict[str, Entry]:
+    if header is None:
+        return {name: Entry(partial(_text, member))}
+    if name == MARIAN_CONFIG:
+        sizes = _marian_sizes(_read(member)[header.offset :])
+        return {name: Entry()} | {
+            f"{name}.dim-vocabs.{at}": Entry(
+                number=partial(int, found[0]), resized=Replacement, is_removable=False
+            )
+            for at, found in enumerate(sizes)
+        }
+    is_list = header.dtype.kind in "US" and len(header.shape) == 1
+    token_map = partial(_token_map, member, header) if is_list else None
+    return {name: Entry(partial(_contents, member, header), token_map=token_map)}
+
+
+def marian_config(member: Member, header: Header, replacements: Mapping[str, Replacement]) -> bytes:
+    """The member, with the sizes that the job changes."""
+    text = _read(member)[header.offset :]
+    for at, found in reversed([*enumerate(_marian_sizes(text))]):
+        if new := replacements.get(f"{MARIAN_CONFIG}.dim-vocabs.{at}"):
+            text = text[: found.start()] + str(new.value).encode() + text[found.end() :]
+    return header_bytes((len(text),), header.dtype) + text
+
+
+def _marian_sizes(text: bytes) -> Sequence[re.Match[bytes]]:
+    sizes = _MARIAN_SIZES.search(text)
+    return [*re.compile(rb"[0-9]{1,18}").finditer(text, *sizes.span())] if sizes else []
+
+
+def _read(member: Member) -> bytes:
+    require_memory(_TEXT_GROWTH * member.size, f"to read {member.url}")
+    return b"".join(member.pieces())
+
+
+def _text(member: Member) -> Iterator[Content]:
+    if entry := text_entry(memoryview(_read(member))):
+        yield from entry.contents()
+
+
+def _contents(member: Member, header: Header) -> Iterator[Content]:
+    if header.dtype.hasobject:
+        pickled = member.opened()[0].part(header.offset, member.size - header.offset)
+        yield from all_contents(read_pickle(pickled.read, pickled.size, member.url).root)
+    elif header.dtype.kind not in "US" or sum(size > 1 for size in header.shape) > 1:
+        yield Content("array", 0, lambda _: [], header.shape)
+    elif header.shape:
+        yield listed("array", _tokens(member, header), header.shape)
+    elif isinstance(text := _tokens(member, header)[0], str) and (entry := text_entry(text)):
+        yield from entry.contents()
+
+
+def _tokens(member: Member, header: Header) -> list[object]:
+    count = int(np.prod(header.shape))
+    require_memory(80 * count, f"to read {member.url}")
+    array = np.ndarray(count, header.dtype, _read(member), header.offset)
+    # numpy does not check that its characters exist.
+    if array.dtype.kind == "U" and array.view(array.dtype.str[0] + "u4").max(initial=0) > 0x10FFFF:
+        raise damaged(member.url, "it holds no valid text")
+    return list(array.tolist())
+
+
+def _token_map(member: Member, header: Header) -> TokenMap:
+    def rebuild(items: NewItems) -> Replacement:
+        tokens = items.column(0)
+        width = max(map(len, tokens), default=1) * (4 if header.dtype.kind == "U" else 1)
+        require_memory(3 * width * len(tokens), "to rewrite a stored vocabulary")
+        array: Array = np.array(tokens, f"<{header.dtype.kind}")
+        return Replacement(header_bytes(array.shape, array.dtype) + array.tobytes())
+
+    return TokenMap("array", header.shape[0], [column_of(_tokens(member, header))], rebuild)

@@ -1,0 +1,52 @@
+"""Lay out an archive as `numpy.savez` does."""
+
+from collections.abc import Sequence
+
+from warmstart._checkpoints.dtypes import NUMPY_TYPES
+from warmstart._checkpoints.model import OutputRequest
+from warmstart._checkpoints.npy import header_bytes
+from warmstart._checkpoints.npz.entries import MARIAN_CONFIG, marian_config
+from warmstart._checkpoints.npz.reader import SUFFIX, NpzExtras
+from warmstart._checkpoints.refusals import check_dtypes
+from warmstart._checkpoints.zip_writer import CarriedRecord, Part, zip_segments
+from warmstart._core.errors import OutputFormatError
+from warmstart._core.layout import Layout, PackedFile, TensorBytes
+from warmstart._core.urls import is_remote
+
+_MAX_NAME_BYTES = 4000
+"""The first one must lie within what is read to recognise a file."""
+
+
+def lay_out(request: OutputRequest) -> Layout:
+    check_dtypes(request.tensors, NUMPY_TYPES, "npz")
+    extras = request.source.extras
+    carried: dict[str, Sequence[Part]] = {}
+    for path, (member, header) in extras.others.items() if isinstance(extras, NpzExtras) else ():
+        name = path.removesuffix(SUFFIX)
+        if name in request.excluded:
+            continue
+        if name == MARIAN_CONFIG and header:
+            carried[path] = [marian_config(member, header, request.replacements)]
+        elif isinstance(new := getattr(request.replacements.get(name), "value", None), bytes):
+            carried[path] = [new]
+        else:
+            carried[path] = [CarriedRecord(member.size, member.pieces, member.crc)]
+    members: dict[str, Sequence[Part]] = {}
+    for tensor in request.tensors:
+        path = tensor.name + SUFFIX
+        stored = path.encode(errors="replace")
+        if (
+            path in carried
+            or "\0" in path
+            or stored.decode() != path
+            or len(stored) > _MAX_NAME_BYTES
+        ):
+            raise OutputFormatError(
+                f"{tensor.name!r:.200} cannot be the name of an array in {request.url}. Give that "
+                "tensor another with `rename`, or write zarr instead."
+            )
+        values = TensorBytes(tensor.name, tensor.nbytes)
+        members[path] = header_bytes(tensor.shape, tensor.dtype), values
+    # Marian's reader goes from one member straight to the next, and would stop at a checksum.
+    segments = zip_segments(members | carried, "omitted" if is_remote(request.url) else "ahead")
+    return Layout((request.url,), False, [PackedFile(request.url, segments)], checksum="crc32")
