@@ -19,6 +19,12 @@ ODD = ["", "a\nb", 'q"\\', "\0", "\udcff", "雪\u2028", "null"]
 KINDS = {
     "replace": (list("abc"), list("cxa"), {}, list("cxa")),
     "append": (list("abc"), list("cxa"), {"mode": "append"}, list("abcx")),
+    "stable": (
+        list("abcde"),
+        list("nxd"),
+        {"mode": "stable", "aliases": {"b": "x"}},
+        ["n", "x", None, "d", None],
+    ),
     "reserved": (
         {"tokens": list("ab"), "before": ["<pad>"], "after": ["<end>"], "oov_buckets": 2},
         {"tokens": list("bx"), "pad_to_multiple": 8},

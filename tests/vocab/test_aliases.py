@@ -140,3 +140,13 @@ def test_the_command_takes_them_and_counts_them(tmp_path):
     words = " ".join(subprocess.check_output(command, cwd=tmp_path, text=True).split())
     assert "kept 3 renamed 1 reset 1 added 0" in words
     assert np.load(tmp_path / "out.npy").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("mode", ["replace", "append", "stable"])
+def test_ids_follow_a_rename_a_merger_and_a_reset(tmp_path, mode):
+    job = table_job(tmp_path, np.arange(5), "abcde", "nexd", rule={"ids_of": "v", "rows": False})
+    keys = {"aliases": {"a": "x", "b": "x", "c": "d"}, "reset": ["e"], "mode": mode}
+    job["vocabularies"]["v"] |= keys | {"save_vocab": str(tmp_path / "v.csv")}
+    warmstart.run(job)
+    tokens = pd.read_csv(tmp_path / "v.csv")["token"]
+    assert tokens[np.load(job["output"])].tolist() == list("xxdde")

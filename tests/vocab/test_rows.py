@@ -114,7 +114,7 @@ def test_with_a_limit_the_tensor_has_the_window_or_the_whole_file(aligned, rows,
 @pytest.mark.parametrize(
     ("old", "new", "rows", "warning"),
     [
-        (side("a", oov_buckets=1), side("a", oov_buckets=2), [0, M, M], "from 1 to 2"),
+        (side("a", oov_buckets=2), side("a", oov_buckets=3), [0, M, M, M], "from 2 to 3"),
         (side("abc"), side("a"), [0], "drops 2 of its 3 old tokens"),
         (side("a", num_rows=1), side("ab"), [0, M], "past the old `num_rows: 1`"),
     ],
@@ -184,7 +184,7 @@ def test_an_id_past_the_table_is_refused_by_its_token(aligned, saved):
 def test_buckets_sit_just_ahead_of_the_first_id(aligned, saved):
     old = {"path": saved("old.json", '{"a": 3}'), "oov_buckets": 1, "oov_position": "before"}
     new = {"path": saved("new.json", '{"a": 4}'), "oov_buckets": 2}
-    assert old_ids_of(aligned(old, new)) == [0, 1, M, M, 3]
+    assert old_ids_of(aligned(old, new)) == [0, 1, 2, 2, 3]
     assert old_ids_of(aligned(old, side("a", before=list("pn")))) == [0, 1, 2, 3]
 
 

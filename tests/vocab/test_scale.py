@@ -205,3 +205,34 @@ def test_progress_rises_to_its_total_and_a_cancel_is_the_last_call(aligned, file
         with pytest.raises(CancelledError):
             aligned(*paths, monitor=cancelling, memory=48 * MIB, threads=2)
         assert len(cancelling.calls) == cancel_at
+
+
+@pytest.mark.parametrize("num_renamed", [1000, 40_000])
+def test_aliases_resets_and_stable_ids_are_exact_within_the_memory(
+    aligned, saved, tmp_path, num_renamed
+):
+    size, rng = 120_000, np.random.default_rng(0)
+    kept = rng.permutation(size)[: size - 5000]
+    renamed, again, fresh = kept[:num_renamed], kept[::3], 3 * size + np.arange(3000)
+    final = np.arange(size)
+    final[renamed] += 2 * size
+    steps = np.concatenate([renamed + size, renamed])
+    pairs = map(",".join, zip(lines(steps).split(), lines(steps + size).split(), strict=True))
+    (tmp_path / "a.csv").write_text("\n".join(["old,new", *pairs]))
+    lists = {"old": np.arange(size), "new": np.r_[fresh, final[kept]], "reset": final[again]}
+    for name, keys in lists.items():
+        (tmp_path / name).write_text(lines(keys))
+    keys = {name: tmp_path / name for name in lists} | {"aliases": tmp_path / "a.csv"}
+    aligned(["a"], ["a"], aliases=saved("first.csv", "old,new\nb,c"))  # Imports what it needs.
+
+    with mock.patch("warmstart._vocab.align.library_memory", return_value=0):
+        result, peak = peak_of(lambda: aligned(**keys, mode="stable", memory=MINIMUM_MEMORY))
+
+    assert peak < MINIMUM_MEMORY
+    free = np.setdiff1d(np.arange(size), kept)
+    expected = np.arange(size)
+    expected[again], expected[free[:3000]], expected[free[3000:]] = -1, -1, -2
+    assert old_ids_of(result) == expected.tolist()
+    assert (result.report.num_aliased, result.report.num_reset) == (num_renamed, len(again))
+    final[free[:3000]] = fresh
+    assert [x for x in result.tokens() if x] == lines(final[expected != -2]).split()

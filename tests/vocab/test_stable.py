@@ -134,3 +134,12 @@ def test_the_table_is_planned_as_a_copy(tmp_path):
     tokens = pd.read_csv(tmp_path / "v.csv")["token"].fillna("")
     expected = [{"t": row, "x": 1499.5, "": 0}[x[:1]] for row, x in enumerate(tokens)]
     assert np.load(tmp_path / "out.npy").tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["v.csv", "v.tsv", "v.parquet"])
+def test_odd_tokens_are_no_free_rows(aligned, saved, name):
+    odd = ["", "%s", "a,b", '"', "x\ny", "NA", "\t"]
+    first = aligned(["gone", *odd, "too"], odd, spelling="exact", **STABLE)
+    old = saved(name, content(first.vocab_file(name)))
+    second = aligned(old, [*odd, "p", "q"], rows=9, spelling="exact", **STABLE)
+    assert second.tokens() == ["p", *odd, "q"]

@@ -31,6 +31,10 @@ class RowMap(Protocol):
     """New rows that are MISSING."""
     num_runs: int
     """Stretches of copied rows that all move equally far. Rows that are not copied end none."""
+    fan_out: int
+    """The most new rows that one old OOV bucket feeds."""
+    num_fanned: int
+    """The new rows that are a bucket's second or later copy."""
     num_unmoved: int
     """The leading rows that keep their id."""
     keeps_order: bool

@@ -184,6 +184,10 @@ class VocabularySource(_JobPart):
         """Only `old` may not, if the vocabulary is `stored_in` the checkpoint."""
         return self.path is not None or self.tokens is not None
 
+    @property
+    def is_all_buckets(self) -> bool:
+        return self.tokens == [] and bool(self.oov_buckets)
+
     def states_none(self, key: Literal["skip", "skip_last"]) -> bool:
         """Unlike the default, a 0 that the job states says that there is nothing to leave out."""
         return key in self.model_fields_set and getattr(self, key) == 0
@@ -234,6 +238,20 @@ class Vocabulary(_JobPart):
     min_overlap: Fraction | None = None
     max_dropped: Fraction | None = None
     spelling: Literal["exact"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_buckets(cls, given: Any) -> Any:
+        """A table of buckets alone needs no `tokens: []`. A `new` may only have lost its path."""
+        for key in (
+            ("old", "new") if isinstance(given, Mapping) and not given.get("stored_in") else ()
+        ):
+            side = given.get(key)
+            if not isinstance(side, Mapping) or not side.get("oov_buckets") or side.get("path"):
+                break
+            if side.get("tokens") is None:
+                given = {**given, key: {**side, "tokens": []}}
+        return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -27,8 +27,7 @@ from warmstart._planner.stacks.lanes import ByLane
 from warmstart._planner.vocabularies import AlignedRows
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.batch import quoted
-from warmstart._vocab.batches.spill import Column, ScratchColumn, discard, values_at
-from warmstart._vocab.changes.heirs import heir_rows
+from warmstart._vocab.batches.spill import Column, ScratchColumn, values_at
 
 _GONE = -1
 _BLOCK_ROWS = 1 << 15
@@ -173,7 +172,6 @@ class Translator:
         size, purpose = dtype.itemsize * row_map.num_old, f"to translate the ids of {vocabulary!r}"
         if context.settings.dask:  # Workers cannot reach this machine's scratch files.
             context.budget.require(8 * size, purpose)
-        heirs = self._heirs(vocabulary)
         lookup: Column
         if context.settings.dask or size <= context.budget.available() // 8:
             lookup = np.empty(row_map.num_old, dtype)
@@ -183,21 +181,13 @@ class Translator:
         for rows in ranges(0, row_map.num_old, _BLOCK_ROWS):
             old_ids, new_ids = row_map.pairs(rows.start, rows.stop)
             block = np.full(rows.stop - rows.start, _GONE, dtype)
-            if heirs is not None:
-                block[:] = np.maximum(heirs[rows], _GONE)
             is_first = np.diff(old_ids, prepend=-1) > 0
             block[old_ids[is_first] - rows.start] = new_ids[is_first]
+            if isinstance(aligned := self.aligned[vocabulary], Aligned):
+                aligned.redirect(rows, block)
             lookup[rows] = block
             context.monitor.advance("align", rows.stop, row_map.num_old)
-        if heirs is not None:
-            discard(heirs)
         return self._lookups.setdefault(vocabulary, lookup)
-
-    def _heirs(self, vocabulary: str) -> Column | None:
-        spec, aligned = self.context.job.vocabularies.get(vocabulary), self.aligned[vocabulary]
-        if spec and (spec.aliases or spec.reset) and isinstance(aligned, Aligned):
-            return heir_rows(vocabulary, spec, *aligned.sides)
-        return None
 
     def _named(self, vocabulary: str, row: int) -> str:
         if isinstance(aligned := self.aligned[vocabulary], Aligned):

@@ -16,7 +16,7 @@ from warmstart._job.report import Report
 from warmstart._storage.reading import read_bytes
 
 FORMAT_VERSION = 1
-REVISION = 2
+REVISION = 3
 """Goes up with each fix that changes what some job writes."""
 _NAME = "warmstart.json"
 _MAX_BYTES = GIB

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from warmstart._core.errors import LimitError, VocabSizeError, VocabularyError
 from warmstart._core.findings import Findings, set_aside
-from warmstart._core.row_map import MISSING, PADDING
+from warmstart._core.row_map import MISSING, PADDING, RowMap
 from warmstart._core.storage import Storage
 from warmstart._job.model import Vocabulary, VocabularySource
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.spill import ScratchColumn
 from warmstart._vocab.batches.workspace import MINIMUM_MEMORY, Workspace
 from warmstart._vocab.changes.append import appended
+from warmstart._vocab.changes.buckets import GrownBuckets
 from warmstart._vocab.changes.renaming import Renaming, renamed
 from warmstart._vocab.changes.reset import reset_rows
 from warmstart._vocab.changes.stable import fitted_old_side, stabilised
@@ -80,18 +81,23 @@ def align_vocabulary(
         output, matches = stabilised(name, spec, renaming.old, new, matches)
     check_dropped(name, spec, matches)
     old_ids = matches.old_ids
-    num_reset = reset_rows(name, spec, output, old_ids)
+    num_reset, restarted = reset_rows(name, spec, output, old_ids, old.num_rows)
+    redirects = [x for x in (restarted, renaming.merged_into(output)) if x is not None]
     report = vocabulary_report(matches, output.num_rows, renaming.count, num_reset)
 
     old_named = named_rows(old, space)
-    map_buckets(old_ids, old, output, space)
+    buckets_grow = map_buckets(old_ids, old, output, space)
     keep_spare_rows(old_ids, old, output, old_named)
     parts = old_ids, old.num_rows, old_named, output.bucket_rows
     is_spilled = isinstance(old_ids, ScratchColumn)
-    row_map = ScratchRowMap(space, *parts) if is_spilled else ArrayRowMap(*parts)
+    row_map: RowMap = ScratchRowMap(space, *parts) if is_spilled else ArrayRowMap(*parts)
+    if buckets_grow:
+        row_map = GrownBuckets(row_map, old.bucket_rows)
     space.advance(1.0)
     column = next((s.column for s in (spec.old, spec.new) if isinstance(s.column, str)), None)
-    return Aligned(row_map, report, reordered, old, output, column, spec.spelling == "exact")
+    return Aligned(
+        row_map, report, reordered, old, output, column, spec.spelling == "exact", redirects
+    )
 
 
 def _matched(

@@ -6,12 +6,12 @@ from itertools import chain
 
 import numpy as np
 
-from warmstart._core.arrays import Ids
+from warmstart._core.arrays import Array, Ids
 from warmstart._core.layout import PackedFile
 from warmstart._core.row_map import MISSING, RowMap
 from warmstart._job.model import VocabularySource, token_bytes
 from warmstart._job.report import VocabularyReport
-from warmstart._vocab.batches.spill import blocks, discard
+from warmstart._vocab.batches.spill import Column, blocks, discard
 from warmstart._vocab.doubts.checks import check_alone
 from warmstart._vocab.doubts.spelling import check_spelling
 from warmstart._vocab.join.hashed import join
@@ -34,6 +34,7 @@ class Aligned:
     _column: str | None
     """What the job calls the tokens' column."""
     _is_spelled_exactly: bool
+    _redirects: Sequence[Column]
 
     @property
     def old_sizes(self) -> set[int]:
@@ -44,6 +45,11 @@ class Aligned:
     def sides(self) -> tuple[Side, Side]:
         """The source's and the output's."""
         return self._old, self._output
+
+    def redirect(self, old_rows: slice, new_ids: Array) -> None:
+        """Give the new id of those tokens that live on without their rows: merged, or reset."""
+        for column in self._redirects:
+            np.copyto(new_ids, part := column[old_rows], "unsafe", part >= 0)
 
     def vocab_file(self, url: str) -> PackedFile:
         """`save_vocab`. Refuses at once what the format of `url` cannot hold."""

@@ -30,6 +30,8 @@ def vocab_file(url: str, side: Side, column: str | None) -> PackedFile:
             "written. Give it a name that ends in .txt, .json, .csv or .parquet."
         )
     tokens = side.tokens
+    if not tokens.count:
+        raise OutputFormatError(f"save_vocab {url} would have no tokens. Remove `save_vocab`.")
     is_stable = tokens.absences is not None or side.listing.saved_rows
     absences = tokens.absences_at if is_stable else None
     saving = Saving(

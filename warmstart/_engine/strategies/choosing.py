@@ -51,7 +51,8 @@ def _candidates(table: Table, limits: Limits) -> Iterator[Strategy]:
         if small or rows.keeps_order:
             yield plan_pull(table, limits, "gather")
         yield plan_two_pass(table, limits)
-        if table.row_bytes >= MERGE_GAP_BYTES or table.source.row_bytes >= BLOCK_BYTES:
+        is_wide = table.row_bytes >= MERGE_GAP_BYTES or table.source.row_bytes >= BLOCK_BYTES
+        if is_wide or rows.fan_out > 1:
             yield plan_pull(table, limits, "gather")
     if 1 in table.maps and table.nbytes and (limits.chunk is None or limits.chunk[0] == 1):
         yield _plan_row_by_row(table, limits)

@@ -68,11 +68,18 @@ def plan_scan(table: Table, limits: Limits, wanted_bytes: int) -> Share:
     row_cost = source.row_bytes * (1 + bool(source.chunks)) + table.row_bytes * (
         1 + (1 in table.maps)
     )
+    overhead = source.read_memory + table.summing_memory + table.column_memory
+    if (rows := table.maps[0]).fan_out > 1:  # A stretch of buckets holds all their copies.
+        copy_cost = table.row_bytes + ID_BYTES
+        if (all_copies := rows.num_fanned * copy_cost) <= limits.memory // 8:
+            overhead += all_copies
+        else:
+            row_cost += (rows.fan_out - 1) * copy_cost
     share = share_out(
         limits,
         total=source.shape[0],
         row_cost=row_cost + ID_BYTES,
-        overhead=source.read_memory + table.summing_memory + table.column_memory,
+        overhead=overhead,
         wanted=wanted_bytes * row_cost // max(1, source.row_bytes, table.row_bytes),
         unit=reading_unit(source, limits, row_cost + ID_BYTES),
     )

@@ -29,6 +29,8 @@ class StackedRowMap:
         self.num_copied = self._times * sum(part.num_copied for part in parts)
         self.num_missing = self._times * sum(part.num_missing for part in parts)
         self.num_runs = sum(part.num_runs for part in parts)
+        self.fan_out = max(part.fan_out for part in parts)
+        self.num_fanned = self._times * sum(part.num_fanned for part in parts)
         self.keeps_order = all(part.keeps_order for part in parts)
         self.new_buckets = range(0)  # A fill that asks is made for each vocabulary by itself.
         self.num_unmoved = 0

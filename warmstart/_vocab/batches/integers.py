@@ -83,8 +83,10 @@ class Integers:
         for span, window in self._windows(result):
             for block in self._blocks(places):
                 wanted = places[block]
-                inside = (wanted >= span.start) & (wanted < span.stop)
-                sent = values[block][inside].astype(np.int64).view(np.uint64)
+                inside = (
+                    (wanted >= span.start) & (wanted < span.stop) & ((part := values[block]) >= 0)
+                )
+                sent = part[inside].astype(np.int64).view(np.uint64)
                 np.minimum.at(window.view(np.uint64), wanted[inside] - span.start, sent)
             result[span] = window
         return result

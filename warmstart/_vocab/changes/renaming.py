@@ -14,6 +14,7 @@ from warmstart._vocab.changes.aliases import check_table, resolve_aliases
 from warmstart._vocab.changes.lists import Table, alias_columns, read_table, respellings
 from warmstart._vocab.doubts.spelling import IF_DIFFERENT
 from warmstart._vocab.formats.model import RAW_BYTES
+from warmstart._vocab.join.lookup import narrowed, rows_in
 from warmstart._vocab.sides.editing import overlaid, relisted, where
 from warmstart._vocab.sides.id_order import in_id_order
 from warmstart._vocab.sides.side import Side
@@ -24,16 +25,24 @@ class Renaming:
     old: Side
     """With the new names."""
     count: int = 0
+    _mergers: tuple[Side, Column, Column] | None = None
+    """The pairs' new tokens, `leaving` and `heir`, if some old token's row is not inherited."""
 
-
-def alias_table(name: str, spec: Vocabulary, old: Side) -> Table | None:
-    encoding = RAW_BYTES if RAW_BYTES in (spec.old.encoding, spec.new.encoding) else None
-    label = f"`aliases` of vocabulary {name!r}"
-    return read_table(alias_columns(spec.aliases, encoding), label, old.space)
+    def merged_into(self, output: Side) -> Column | None:
+        """For each old row, the output's row of the token that its aliases lead to."""
+        if self._mergers is None:
+            return None
+        names, leaving, heir = self._mergers
+        with Integers(output.space) as columns:
+            rows = columns.held(rows_in(narrowed(output, names).allowing_repeats(), names))
+            rows = columns.take(rows, columns.held(heir))
+            return columns.released(columns.least(rows, columns.held(leaving), self.old.num_rows))
 
 
 def renamed(name: str, spec: Vocabulary, old: Side, new: Side) -> Renaming:
-    table = alias_table(name, spec, old)
+    encoding = RAW_BYTES if RAW_BYTES in (spec.old.encoding, spec.new.encoding) else None
+    label = f"`aliases` of vocabulary {name!r}"
+    table = read_table(alias_columns(spec.aliases, encoding), label, old.space)
     if table is None:
         return Renaming(old)
     with Integers(old.space) as columns:
@@ -42,6 +51,9 @@ def renamed(name: str, spec: Vocabulary, old: Side, new: Side) -> Renaming:
         aliased = resolve_aliases(table, old, new, columns)
         if count := columns.count(aliased.inherited):
             old = _with_names(old, table[1], aliased.inherited)
+        mergers = None
+        if columns.count(aliased.leaving) > count:
+            mergers = table[1], columns.released(aliased.leaving), columns.released(aliased.heir)
         if unused := columns.count(aliased.unused):
             pair = int(next(columns.found(aliased.unused))[0])
             example = " -> ".join(quoted(side.first_from(pair).token(0)) for side in table)
@@ -52,7 +64,7 @@ def renamed(name: str, spec: Vocabulary, old: Side, new: Side) -> Renaming:
             )
     if unused and spec.spelling is None:
         _check_spelling(table, old, new)
-    return Renaming(old, count)
+    return Renaming(old, count, mergers)
 
 
 def _with_names(old: Side, names: Side, rows: Column) -> Side:

@@ -23,6 +23,7 @@ from warmstart._vocab.sides.editing import overlaid, relisted
 from warmstart._vocab.sides.reserved import IndexedAxis, old_side, padded
 from warmstart._vocab.sides.side import Side
 from warmstart._vocab.sides.token_list import TokenList
+from warmstart._vocab.stored.values import is_special
 
 
 def fitted_old_side(spec: Vocabulary, tokens: TokenList, indexed: IndexedAxis | None) -> Side:
@@ -41,11 +42,19 @@ def fitted_old_side(spec: Vocabulary, tokens: TokenList, indexed: IndexedAxis | 
             listing.doubt(f"{facts} behind the buckets. {answer} If not, name them there.")
         else:
             notice(f"{listing.label} {facts}, which are left alone as reserved. {answer}")
-    is_padded = listing.saved_rows and (spec.new.num_rows or spec.new.pad_to_multiple)
+    is_padded = listing.saved_rows and (
+        spec.new.num_rows or spec.new.pad_to_multiple or spec.stored_in
+    )
     is_open = source.padding is None and source.num_rows is None
     spare = indexed.size - side.used_rows if indexed else 0
     if spare > 0 and is_open and (is_padded or listing.omits_free_rows):
         tokens.listing = replace(listing, source=source.model_copy(update={"padding": spare}))
+        if listing.format is None and source.after is None and source.oov_buckets is None:
+            notice(
+                f"{listing.label} has no token for the table's last {spare:,} rows, which count as "
+                "free. State `after` or `oov_buckets` of `old`, even as `oov_buckets: 0`, to say "
+                "which of them are not."
+            )
     return old_side(tokens, indexed)
 
 
@@ -56,22 +65,27 @@ def stabilised(
     space, found = old.space, matches.old_ids
     check_front(old, new, found, spec.mode)
     saved_as = spec.save_vocab and format_by_suffix(spec.save_vocab)
+    if spec.keep_absent and not spec.old.gives_tokens:
+        notice(
+            f"The absences of {name!r} are counted from this job on. They add up only if the next "
+            "job's `old` is the file of `save_vocab`."
+        )
     if spec.keep_absent and saved_as not in (None, "csv", "tsv", "parquet"):
         raise OutputFormatError(
             f"save_vocab {spec.save_vocab} cannot hold the column `absent`, which `keep_absent` "
             "needs. Give save_vocab a name that ends in .csv or .parquet."
         )
-    absences, lost, num_kept = _absences(old, found, spec.keep_absent or 0)
+    absences, lost, num_kept = _absences(spec, old, found)
     free = _FreeRows(old, absences)
     kept = (batch[values_at(absences, batch.rows, space.batch_rows) >= 0] for batch in old.listed())
     tokens = relisted(old.tokens, overlaid(kept, free.placed(unseen(new, found))))
-    start, stop = (
-        old.listed_rows.start,
-        tokens.ids.stop if tokens.ids else old.listed_rows.start + 1,
-    )
+    start = old.listed_rows.start
+    stop = tokens.ids.stop if tokens.ids else start
     # A mapping cannot say that its last rows are free, so what lies behind follows its last id.
-    is_mapping = saved_as in ("json", "tiktoken")
-    tokens.ids = range(start, stop if is_mapping else max(stop, old.listed_rows.stop))
+    has_behind = old.after or new.after or (new.oov_buckets and not new.buckets_first)
+    if not (has_behind and (spec.stored_in or saved_as == "json")):
+        stop = max(stop, old.listed_rows.stop)
+    tokens.ids = range(start, stop)
     tokens.absences = absences
     tokens.listing = replace(old.listing, label=f"The output of vocabulary {name!r}")
     num_added = matches.num_new - matches.num_shared
@@ -80,7 +94,7 @@ def stabilised(
     discard(found)
 
     old_ids = appended_old_ids(old, output, space)
-    for block in blocks(range(start, min(old.listed_rows.stop, tokens.ids.stop)), space.batch_rows):
+    for block in blocks(range(start, min(old.listed_rows.stop, stop)), space.batch_rows):
         rows = np.arange(block.start, block.stop)
         fresh = np.where(rows < free.stop, MISSING, PADDING)
         old_ids[block] = np.where(absences[block] >= 0, rows, fresh)
@@ -88,11 +102,11 @@ def stabilised(
     return output, Matches(old_ids, *counts, lost, matches.added)
 
 
-def _absences(old: Side, found: Column, limit: int) -> tuple[Column, Clues, int]:
+def _absences(spec: Vocabulary, old: Side, found: Column) -> tuple[Column, Clues, int]:
     """For each row that keeps its token, how many jobs in a row have lacked that; the tokens that
     are dropped; and how many are not.
     """
-    space, window = old.space, old.space.batch_rows
+    space, window, limit = old.space, old.space.batch_rows, spec.keep_absent or 0
     earlier = replace(old.tokens, absences=_saved_absences(old) if limit else None)
     copied, writer = copied_rows(old, found), MapWriter(space, limit + 1, old.num_rows)
     may_repeat = old.source.duplicates != "error" or old.listing.redefined
@@ -108,6 +122,9 @@ def _absences(old: Side, found: Column, limit: int) -> tuple[Column, Clues, int]
         counts = np.where(
             (values_at(copied, rows, window) >= 0) | is_reserved, 0, 1 + earlier.absences_at(rows)
         )
+        if spec.stored_in:  # An entry lists its reserved rows among the tokens.
+            absent = np.flatnonzero(counts)
+            counts[absent[[is_special(token) for token in batch[absent].heads().tokens()]]] = 0
         stays = counts <= limit
         writer.put(rows[stays], counts[stays])
         lost.see(batch[~stays])

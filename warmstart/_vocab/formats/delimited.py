@@ -6,6 +6,7 @@ given to it in whole rows, so that a message can name the line.
 
 import itertools
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -234,13 +235,18 @@ def write(saving: Saving) -> Iterator[bytes]:
     separator = b"\t" if format_by_suffix(saving.url) == "tsv" else b","
     if saving.absences:
         yield separator.join(map(str.encode, STABLE_COLUMNS)) + b"\n"
-        line, free = separator.join([b"%s", b"%d", b"%d\n"]), b"%d".join([separator] * 2) + b"\n"
+        # One format for a whole batch. A free row's shows neither its token nor its count.
+        line, free = (x.replace(b",", separator) for x in (b"%s,%d,%d\n", b"%.0s,%d,%.0a\n"))
         for batch, counts in with_free_rows(saving):
-            fields = zip(_fields(batch), batch.rows.tolist(), counts.tolist(), strict=True)
-            is_free = (batch.lengths == BLANK).tolist()
-            yield b"".join(
-                free % x[1] if gap else line % x for x, gap in zip(fields, is_free, strict=True)
+            fields: list[object] = [None] * (3 * len(batch))
+            fields[::3], fields[1::3], fields[2::3] = (
+                _fields(batch),
+                batch.rows.tolist(),
+                counts.tolist(),
             )
+            yield b"".join(
+                [free if x else line for x in (batch.lengths == BLANK).tolist()]
+            ) % tuple(fields)
         return
     name = saving.column if saving.column and columns.is_usual_header(saving.column) else "token"
     names = SAVED_COLUMNS if saving.has_gaps else (" ".join(name.split()),)
@@ -254,7 +260,11 @@ def write(saving: Saving) -> Iterator[bytes]:
 
 
 def _fields(batch: Batch) -> list[bytes]:
+    tokens = batch.tokens()
+    text = b"".join(tokens)
+    if batch.lengths.all() and not any(mark in text for mark in (*b'",;|\t\r\n\0', BOM_UTF8)):
+        return tokens
     return [
         b'"%s"' % token.replace(b'"', b'""') if _NEEDS_QUOTES.search(token) else token
-        for token in batch.tokens()
+        for token in tokens
     ]

@@ -28,7 +28,7 @@ def match_prefix(old: Side, new: Side, space: Workspace) -> Matches | None:
     comparable = (
         old.tokens.ids is None
         and new.tokens.ids is None
-        and old.tokens.count <= new.tokens.count
+        and 0 < old.tokens.count <= new.tokens.count
         and old.listed_rows.start == new.listed_rows.start
         and (list(old.before), list(old.after)) == (list(new.before), list(new.after))
     )

@@ -27,6 +27,8 @@ class Readable(Protocol):
 class ArrayRowMap:
     """A row map that keeps `old_ids`, and adds 8 bytes of memory for each copied row."""
 
+    fan_out, num_fanned = 1, 0
+
     def __init__(
         self,
         old_ids: Readable,

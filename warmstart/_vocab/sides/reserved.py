@@ -59,6 +59,10 @@ def _fits(side: Side, indexed: IndexedAxis) -> bool:
 
 def new_side(tokens: TokenList, old: Side) -> Side:
     """The new side without padding. It inherits what it neither states nor lists."""
+    if tokens.listing.source.is_all_buckets and old.tokens.count:
+        raise EmptyVocabularyError(
+            f"{tokens.listing.label} has no tokens. Check that it is complete."
+        )
     own = _stated_or(Side(tokens))
     listed = own.find([*old.before, *old.after])
     before, after = ([x for x in names if x not in listed] for names in (old.before, old.after))
@@ -99,7 +103,7 @@ def padded(side: Side, source: VocabularySource, old: Side) -> Side:
 def _stated_or(fallback: Side) -> Side:
     """A side with what the job states, else what the file implies, else what `fallback` has."""
     tokens, listing, source = fallback.tokens, fallback.listing, fallback.source
-    if not tokens.count:
+    if not (tokens.count or source.is_all_buckets):
         raise EmptyVocabularyError(
             f"`skip` and `limit` leave none of the tokens of {listing.label}. Widen the window."
         )

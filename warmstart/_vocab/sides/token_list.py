@@ -120,6 +120,8 @@ def read_token_list(
         space.advance()
     if blank and are_rows:
         raise _blank_token(listing, *blank, total)
+    if source.is_all_buckets:
+        return tokens
     if not total and not source.skip_last:
         raise EmptyVocabularyError(
             f"{listing.label} has no tokens. Check that it is the right one, and complete."

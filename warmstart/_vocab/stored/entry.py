@@ -95,6 +95,7 @@ class StoredEntry:
         listing.unit, step = "item", max(64, listing.space.batch_rows // 4)
         listing.imply(self.map.reserved)
         starts = range(0, self.map.length, step)
+        listing.omits_free_rows = self.row_column is not None
         if self.row_column is None:
             self._has_blanks = any(None in self._tokens(at, at + step) for at in starts)
         for start in starts:

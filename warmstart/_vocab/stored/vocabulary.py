@@ -83,7 +83,7 @@ class StoredVocabulary:
                 names = names if sample[: len(names)] == names else []
             else:
                 names = list(takewhile(is_special, sample))
-                is_kept = self.spec.mode != "append" and len(Side(new).find(names)) < len(names)
+                is_kept = self.spec.mode == "replace" and len(Side(new).find(names)) < len(names)
                 names = names if is_kept and len(names) < old.count else []
             rows = sorted(Side(old).find(names).values())
             stop = len(names) if key == "before" else Side(old).listed_rows.stop
@@ -93,7 +93,10 @@ class StoredVocabulary:
         if not ends:
             return old
         start, stop = len(ends.get("before", ())), old.count - len(ends.get("after", ()))
-        return _relisted(old, old.between(start, stop), source.model_copy(update=ends))
+        tokens = _relisted(old, old.between(start, stop), source.model_copy(update=ends))
+        if tokens.ids and old.ids:  # The rows between the last token and `after` stay.
+            tokens.ids = range(tokens.ids.start, old.ids.stop - len(ends.get("after", ())))
+        return tokens
 
     def _arranged(self, new: TokenList, old: TokenList) -> TokenList:
         source, space = new.listing.source, new.listing.space
@@ -154,6 +157,13 @@ class StoredVocabulary:
         if entry.row_column == VALUES and output.num_tokens > aligned.report.num_new:
             raise NotRewritable(
                 "has one row for each token, and the output repeats some. Remove the repeats."
+            )
+        rows = output.listed_rows
+        has_free_rows = len(rows) > output.tokens.count or rows.stop < old.listed_rows.stop
+        if self.spec.mode == "stable" and entry.row_column is None and has_free_rows:
+            raise NotRewritable(
+                "has a token's row as its position, and `mode: stable` leaves rows free, which a "
+                "list cannot skip. Use `mode: append`, or save the entry as a dict of token to row."
             )
         return entry.new_items(fit, old, output, must_ascend=entry in self._sorted)
 
