@@ -1,6 +1,12 @@
 """A torch file with a table whose every value is its row, and a job on it."""
 
+import contextlib
+import io
+import json
+
 import warmstart
+from warmstart._cli import inspection
+from warmstart._cli.session import Session
 from warmstart._job.settings import Settings
 from warmstart._run.verify import verify as verify_output
 
@@ -23,6 +29,13 @@ def verify(output):
     """In this process, which is quicker than the command."""
     found = verify_output(str(output), Settings())
     assert found.compared_with_source and not found.doubts
+
+
+def inspect(path, *flags):
+    """Likewise. With a flag, what `--json` gives."""
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        inspection.inspect(Session(None, as_json=bool(flags)), str(path))
+    return json.loads(out.getvalue()) if flags else out.getvalue()
 
 
 def job_on(source, output, *, job=None, tensor="table", **vocabulary):

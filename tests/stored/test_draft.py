@@ -1,27 +1,14 @@
 """`inspect` drafts a job that is right, and marks what it cannot know."""
 
-import contextlib
-import io
-import json
-
 import pytest
 import torch
 from sklearn.preprocessing import LabelEncoder
 from torch import nn
 
 import warmstart
-from tests.stored.jobs import rows
-from warmstart._cli import inspection
-from warmstart._cli.session import Session
+from tests.stored.jobs import inspect, rows
 
 pytestmark = pytest.mark.heavy
-
-
-def inspect(path, *flags):
-    """In this process, which is quicker than the command."""
-    with contextlib.redirect_stdout(io.StringIO()) as out:
-        inspection.inspect(Session(None, as_json=bool(flags)), str(path))
-    return json.loads(out.getvalue()) if flags else out.getvalue()
 
 
 def tokens(prefix, count):
@@ -136,6 +123,12 @@ DRAFTS = {
         {"tokens": (["stoi"], [], ["emb.weight"])},
         ["cols: tokens"],
     ),
+    "an autoencoder": (
+        {"item2idx": rows(ITEMS)}
+        | zeros(enc__weight=(4, 7), enc__bias=4, dec__weight=(7, 4), dec__bias=7),
+        {"item": (["item2idx"], [], ["enc.weight", "dec.weight", "dec.bias"])},
+        [],
+    ),
     "a fused table": (
         {"users": USERS, "items": ITEMS[:5]} | zeros(emb__weight=(12, 4)),
         {"users": (["users"], [], []), "items": (["items"], [], [])},
@@ -165,7 +158,7 @@ def test_what_is_paired_and_what_is_left_open(tmp_path, case):
         title: (
             own["stored_in"],
             own.get("size_in", []),
-            [r["name"] for r in rules if r["rows"] == title],
+            [r["name"] for r in rules if title in r.values()],
         )
         for title, own in facts["job"]["vocabularies"].items()
     }

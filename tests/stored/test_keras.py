@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 import warmstart
-from tests.stored.jobs import FRESH, NEW, NEW_IDS, OLD, OLD_IDS, verify
+from tests.stored.jobs import FRESH, NEW, NEW_IDS, OLD, OLD_IDS, inspect, verify
 
 pytestmark = pytest.mark.heavy
 
@@ -240,3 +240,26 @@ def test_get_vocabulary_is_a_token_list(layer, mask, old, new, counts):
     unknown = UNKNOWN if old is OLD else [1, 2, 3]
     probes = column([token for token in new if token in old] + unknown * (counts[0] == counts[1]))
     assert (made[now(probes).numpy()] == table[was(probes).numpy()]).all()
+
+
+def test_inspect_drafts_the_job_of_lookup_layers(tmp_path):
+    inputs = [keras.Input((1,), dtype="string") for _ in range(3)]
+    vocabularies = {"user": ["u1", "u2", "u3", "u4"], "item": OLD, "tag": ["t1", "t2", "t3"]}
+    parts = []
+    for given, (name, tokens) in zip(inputs, vocabularies.items(), strict=True):
+        mode = "multi_hot" if name == "tag" else "int"
+        ids = layers.StringLookup(vocabulary=tokens, output_mode=mode, name=f"{name}_lookup")(given)
+        if name == "tag":
+            parts.append(layers.Dense(2)(ids))
+        else:
+            parts.append(layers.Flatten()(layers.Embedding(5, 3, name=f"{name}_table")(ids)))
+    old = keras.Model(inputs, layers.Dense(1)(layers.Concatenate()(parts)))
+    old.save(tmp_path / "in.keras")
+    facts = inspect(tmp_path / "in.keras", "--json")
+    assert not facts["decide"]
+    for name, tokens in vocabularies.items():
+        facts["job"]["vocabularies"][name]["new"] = [*tokens[::-1], "fresh"]
+    warmstart.run(facts["job"] | {"output": tmp_path / "out.keras"})
+    new = keras.saving.load_model(tmp_path / "out.keras")
+    batch = [column(tokens[:3]) for tokens in vocabularies.values()]
+    np.testing.assert_allclose(new(batch), old(batch), atol=1e-6)

@@ -4,7 +4,7 @@ import pytest
 
 import warmstart
 from tests.checkpoints.tensorflow.cases import VALUE
-from tests.stored.jobs import FRESH, NEW, NEW_IDS, OLD, OLD_IDS, job_on, verify
+from tests.stored.jobs import FRESH, NEW, NEW_IDS, OLD, OLD_IDS, inspect, job_on, verify
 from tests.support.advice import offered
 
 TOKENS = pytest.mark.parametrize(("old", "new"), [(OLD, NEW), (OLD_IDS, NEW_IDS)])
@@ -38,6 +38,8 @@ def test_tables_variables_and_sizes_are_restored_with_the_new_tokens(tf, tmp_pat
         warmstart.run(job_on(*paths, **keys))
     keys |= offered(refusal.value, "stored_in") | offered(refusal.value, "size_in")
     job = job_on(*paths, **keys) | {"overwrite": False}
+    (drafted,) = inspect(paths[0], "--json")["job"]["vocabularies"].values()
+    assert (len(drafted["stored_in"]), drafted["size_in"]) == (3, keys["size_in"])
     assert [warmstart.run(job).reused for _ in range(2)] == [False, True]
     verify(paths[1])
     loaded = model(new)

@@ -9,7 +9,7 @@ from torchrec.modules.hash_mc_modules import HashZchManagedCollisionModule
 from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingCollection
 
 import warmstart
-from tests.stored.jobs import FRESH, verify
+from tests.stored.jobs import FRESH, inspect, verify
 
 pytestmark = pytest.mark.heavy
 
@@ -173,3 +173,11 @@ def test_a_hashed_table_is_refused_by_name(tmp_path, keys):
     torch.save(build(16, module=module).state_dict(), tmp_path / "in.pt")
     with pytest.raises(warmstart.UnsupportedError, match="HashZchManagedCollisionModule"):
         warmstart.run(job(tmp_path, tensors=[{"name": WEIGHT, "rows": "items"}], **keys))
+
+
+def test_inspect_drafts_the_job_of_a_collision_module(tmp_path):
+    old, draft = trained(tmp_path), inspect(tmp_path / "in.pt", "--json")["job"]
+    assert draft["vocabularies"] == {"skus": {"stored_in": [MODULE], "num_rows": 16}}
+    draft["vocabularies"]["skus"]["num_rows"] = 32
+    warmstart.run(draft | {"output": tmp_path / "out.pt"})
+    assert torch.equal(vectors(loaded(tmp_path, 32)[0], IDS), vectors(old, IDS))

@@ -10,9 +10,11 @@ from typing import Any
 from warmstart._checkpoints.entries import Entry
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._checkpoints.tensor_entries import tensor_entries
+from warmstart._checkpoints.torchrec import keyed_tables
 from warmstart._core.errors import WarmstartError
 from warmstart._core.findings import set_aside
 from warmstart._core.phrases import first_few
+from warmstart._core.tensor import Tensor
 from warmstart._core.urls import name_of
 from warmstart._job.binding import AXIS_KEYS, Index
 from warmstart._job.model import parse_job
@@ -39,44 +41,53 @@ class Draft:
 def draft_job(checkpoint: Checkpoint) -> Draft:
     sources = Sources(Source(checkpoint))
     own = {name: entry for name, (_, entry) in sources.entries.items()}
-    holders = own | dict(_tensor_holders(sources, own))
+    keyed = [*keyed_tables(checkpoint.tensors)]
     passed_over = {*checkpoint.bookkeeping, *find_clues(checkpoint.tensors, checkpoint.slots)}
+    passed_over.update(name for table in keyed for name in (*table.buffers, *table.weights))
+    holders = own | {n: e for n, e in _tensor_holders(sources, own) if n not in passed_over}
     tensors = {
         name: tensor
         for name, tensor in checkpoint.tensors.items()
         if name not in passed_over and tensor.alias_of is None and not tensor.dtype.hasobject
     }
-    names = names_of(tensors, checkpoint.labels)
-    found = find_vocabularies(holders, names.values(), checkpoint.labels)
-    maps = {name for vocabulary in found for name in vocabulary.entries}
+    pairing, unpaired = _paired(holders, tensors, checkpoint.labels)
+    maps = {name for vocabulary in (*pairing.found, *unpaired) for name in vocabulary.entries}
     listed = {name: entry for name, entry in own.items() if not _lies_in(name, maps)}
-    unpaired: list[Found] = []
-    # What fits no tensor is no vocabulary. Without it, the others may be clearer.
-    while found:
+    maps = {name for vocabulary in pairing.found for name in vocabulary.entries}
+    if maps:
+        outside = {name: entry for name, entry in own.items() if not _lies_in(name, maps)}
+        sizes = [*stated_sizes(outside, tensors, tensors)][::-1]  # Of two names, the first counts.
+        places = {entry.place or name: (name, entry.number()) for name, entry in sizes}
+        pairing.pair_sizes({name: n for name, n in reversed(places.values()) if n is not None})
+    titles = _titles(pairing.found)
+    job = _job(checkpoint, pairing, titles)
+    settled = {*pairing.open, *(tensor for name in maps for tensor in holders[name].tensors)}
+    decide = [*_open_questions(pairing, titles, unpaired, checkpoint)]
+    decide += _doubts(job, sources, settled, titles) if titles else []
+    for table in (table for table in keyed if table.is_sorted):
+        title, size = table.name.rpartition(".")[2], checkpoint.tensors[table.keys].shape[:1]
+        job["vocabularies"][title] = {"stored_in": [table.name], "num_rows": sum(size)}
+        decide.append(f"Set `num_rows` of {title!r} to the new `zch_size`. Every id is kept.")
+    return Draft(listed, job, decide) if job["vocabularies"] else Draft(listed)
+
+
+def _paired(
+    holders: Mapping[str, Entry], tensors: Mapping[str, Tensor], labels: Mapping[str, str]
+) -> tuple[Pairing, list[Found]]:
+    """Also gives the entries that look like vocabularies, and that no tensor follows."""
+    names, unpaired = names_of(tensors, labels), list[Found]()
+    found = find_vocabularies(holders, (names[n] for n in names if tensors[n].shape[1:]), labels)
+    while True:
         held = {own for v in found for name in v.entries for own in holders[name].tensors}
         pairing = Pairing(found, {n: t for n, t in tensors.items() if n not in held}, names)
         pairing.pair_tables()
         pairing.pair_others()
         in_doubt = {v for choices in (pairing.open | pairing.fused).values() for v in choices}
         if not (idle := [v for v in found if not v.tensors and v not in in_doubt]):
-            break
+            return pairing, unpaired
+        # Without them, the others may be clearer.
         unpaired += [v for v in idle if not holders[v.first].tensors]
         found = [replace(v, size=v.rows, tensors={}) for v in found if v not in idle]
-    if not found:
-        return Draft(listed)
-    maps = {name for vocabulary in found for name in vocabulary.entries}
-    sizes = stated_sizes({n: e for n, e in own.items() if not _lies_in(n, maps)}, tensors, tensors)
-    places = {entry.place or name: (name, entry.number()) for name, entry in reversed([*sizes])}
-    pairing.pair_sizes({name: n for name, n in reversed(places.values()) if n is not None})
-    titles = _titles(found)
-    job = _job(checkpoint, titles)
-    if hidden := [n for n in pairing.hidden if not any(n in v.tensors for v in found)]:
-        job["unchanged"] = hidden
-    decide = [
-        *_open_questions(pairing, titles, unpaired, checkpoint),
-        *_doubts(job, sources, {*pairing.open, *held}, titles),
-    ]
-    return Draft(listed, job, decide)
 
 
 def _tensor_holders(sources: Sources, own: Mapping[str, Entry]) -> Iterator[tuple[str, Entry]]:
@@ -103,7 +114,7 @@ def _titles(found: Sequence[Found]) -> dict[Found, str]:
     return titles
 
 
-def _job(checkpoint: Checkpoint, titles: Mapping[Found, str]) -> dict[str, Any]:
+def _job(checkpoint: Checkpoint, pairing: Pairing, titles: Mapping[Found, str]) -> dict[str, Any]:
     vocabularies: dict[str, Any] = {}
     rules: dict[str, dict[str, str]] = defaultdict(dict)
     for found, title in titles.items():
@@ -111,11 +122,13 @@ def _job(checkpoint: Checkpoint, titles: Mapping[Found, str]) -> dict[str, Any]:
         vocabularies[title] = {"stored_in": [*found.entries], **sizes, "new": f"new-{title}.txt"}
         for name, axes in found.tensors.items():
             rules[name] |= {AXIS_KEYS[axis]: title for axis in sorted(axes)}
+    hidden = [name for name in pairing.hidden if name not in rules]
     return {
         "source": checkpoint.url,
         "output": f"remapped/{'model' if checkpoint.format == 'tf' else name_of(checkpoint.url)}",
         "vocabularies": vocabularies,
         "tensors": [{"name": name, **keys} for name, keys in rules.items()],
+        **({"unchanged": hidden} if hidden else {}),
     }
 
 
@@ -138,7 +151,7 @@ def _open_questions(
         yield f"Only order pairs {first_few(names)} with equally long vocabularies. Check it."
     spare: dict[int, list[str]] = defaultdict(list)
     for found, title in titles.items():
-        spare[found.size - found.rows].append(title)
+        spare[found.spare_rows].append(title)
         for name in (n for n in found.tensors if checkpoint.tensors[n].dtype.kind in "iub"):
             yield f"{name!r} holds integers. Give its rule an `init`, and `ids_of` if they are ids."
         if beside := [v.first for v in unpaired if v.rows in found.counts]:

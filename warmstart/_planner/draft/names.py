@@ -48,8 +48,14 @@ def _is_alike(first: str, second: str) -> bool:
 def names_of(names: Iterable[str], labels: Mapping[str, str]) -> dict[str, Name]:
     texts = {}
     for name in names:
-        own = ".".join(name_parts(re.sub(r"/vars/\d+$", "", name)))
-        texts[name] = _ARROW.sub("_", f"{own}.{labels.get(name, '')}")
+        label = labels.get(name, "")
+        # Keras names a tensor after its layer's class, and numbers those as they come.
+        is_keras = label and "/vars/" in name
+        parts = [
+            *name_parts("" if is_keras else re.sub(r"/vars/\d+$", "", name)),
+            *name_parts(label),
+        ]
+        texts[name] = _ARROW.sub("_", ".".join(parts))
     numbers = {
         name: int(n[0][-9:]) for name, text in texts.items() if (n := _LAST_NUMBER.search(text))
     }

@@ -50,7 +50,7 @@ class Pairing:
         self.hidden: list[str] = []
         """Layers that have a vocabulary's size only because they feed each other."""
         # A word that every vocabulary has tells none apart.
-        common = frozenset.intersection(*(v.name.words for v in found))
+        common = frozenset.intersection(*(v.name.words for v in found)) if found else frozenset()
         self._own = {v: replace(v.name, words=v.name.words - common) for v in found if found[1:]}
         with_bias = {module_of(name) for name, tensor in tensors.items() if len(tensor.shape) == 1}
         self._tables = {
@@ -163,7 +163,9 @@ class Pairing:
                 if (name in tables and axis == 0) or axis in images or is_random_state(name):
                     continue
                 fitting = [v for v in self.found if v.size == size]
-                if fitting and size in widths and size <= _MAX_WIDTH:
+                # Tokens without a table may be a layer's input, one column each.
+                is_input = size not in inner and not any(v in with_tables for v in fitting)
+                if fitting and size in widths and size <= _MAX_WIDTH and not is_input:
                     is_output = len(tensor.shape) == 1 or axis != input_axis(name)
                     is_buffer = len(tensor.shape) == 1 and name_parts(name)[-1] not in _PARAMETERS
                     is_named = is_named_output(name) or (is_buffer and self._likest(name, fitting))
@@ -175,7 +177,8 @@ class Pairing:
                 is_anothers = not self._likest(name, fitting) and any(
                     tables[other] == size and words & self._names[other].words for other in unpaired
                 )
-                if vocabulary := self._only(name, fitting, is_sure=not is_anothers):
+                is_weak = size in widths and is_input and not any(v.is_mapping for v in fitting)
+                if vocabulary := self._only(name, fitting, is_sure=not (is_anothers or is_weak)):
                     vocabulary.tensors.setdefault(name, set()).add(axis)
             if are_hidden and all(are_hidden) and name not in tables:
                 self.hidden.append(name)

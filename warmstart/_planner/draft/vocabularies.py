@@ -40,7 +40,14 @@ class Found:
 
     @property
     def is_mapping(self) -> bool:
-        return self.entries[self.first].row_column is not None
+        entry = self.entries[self.first]
+        return entry.row_column is not None or entry.map.reserved is not None
+
+    @property
+    def spare_rows(self) -> int:
+        """Those of its tables that it does not account for."""
+        reserved = self.entries[self.first].map.reserved
+        return 0 if reserved and reserved.capacity == self.size else self.size - self.rows
 
 
 @dataclass(frozen=True)
@@ -70,11 +77,12 @@ def _holder(entry: StoredEntry) -> _Holder | None:
     if len(tokens) < 2 or 2 * length < top:
         return None
     is_list_of_numbers = entry.row_column is None and entry.types.usual in (int, float)
-    if is_list_of_numbers and not token_map.followers:
+    if is_list_of_numbers and not (token_map.followers or token_map.reserved):
         are_positions = sample == [b"%d" % at for at in places]
         if are_positions or _NO_IDS.search(entry.name.lower().rpartition(".")[2]):
             return None
     count = length - len(sample) + len(tokens)
+    top += token_map.reserved.num_rows if token_map.reserved else 0
     return _Holder(entry, top, count, (count, *tokens[:_ENDS], *tokens[-_ENDS:]))
 
 
