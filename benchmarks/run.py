@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import Bench, print_table
-from benchmarks.cases import corpus, disk, memory, scaling, servers
+from benchmarks.cases import corpus, disk, memory, scaling, servers, stored
 from benchmarks.measuring import HERE, BenchmarkError
 
 CASES = {
@@ -27,6 +27,7 @@ CASES = {
     "s3": servers.s3,
     "dask": servers.dask,
     "narrow": disk.narrow,
+    "stored": stored.stored,
     "extend": corpus.extend,
     "memory": memory.memory,
     "scaling": scaling.scaling,
