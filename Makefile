@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.base
 	$(BIN)/warmstart run data/shop/job.yaml
-	$(BIN)/warmstart verify build/shop/tuesday.safetensors
+	$(BIN)/warmstart verify build/shop/tuesday.pt
 
 check: lint
 	WARMSTART_FUZZ_ROUNDS=40 $(BIN)/pytest $(PARALLEL) -m "not heavy" $(ARGS)

@@ -1,11 +1,9 @@
 # Overnight the shop dropped two items, added three and sorted its catalogue anew.
-source: monday.safetensors
-output: ../../build/shop/tuesday.safetensors
+source: monday.pt
+output: ../../build/shop/tuesday.pt
 overwrite: true
 vocabularies:
-  items:
-    old: monday.txt
-    new: tuesday.txt
+  items: {stored_in: item2idx, size_in: n_items, new: tuesday.txt}
 tensors:
-  - {name: items.weight, rows: items, init: mean}
-  - {name: "head.*", rows: items, init: zeros}
+  - {name: model.items.weight, rows: items, init: mean}
+  - {name: "model.head.*", rows: items, init: zeros}

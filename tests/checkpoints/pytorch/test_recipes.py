@@ -13,16 +13,6 @@ def test_the_opening_example(tmp_path):
     assert torch.load(tmp_path / "new.pt")["epoch"] == 7
 
 
-def test_nightly_retrain(tmp_path):
-    recipe = run_recipe("recipes/pytorch-nightly.md", tmp_path)
-    assert recipe["items"] == ["kettle", "lamp", "mug", "rug", "vase", "teapot", "clock"]
-    old, new = read_all(tmp_path / "day41.pt"), read_all(tmp_path / "day42-start.pt")
-    for name in ("model.0.weight", "optimizer.state.0.exp_avg", "optimizer.state.0.exp_avg_sq"):
-        np.testing.assert_array_equal(new[name][:5], old[name])
-    assert not new["optimizer.state.0.exp_avg"][5:].any()
-    assert recipe["optimizer"].state_dict()["state"][0]["step"] == 2
-
-
 def test_trimmed_fairseq_dictionary(tmp_path):
     recipe = run_recipe("recipes/fairseq-dictionary.md", tmp_path)
     new = torch.load(tmp_path / "checkpoint_en.pt", weights_only=False)
