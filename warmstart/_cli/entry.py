@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from warmstart._cli import start_up
 from warmstart._cli.commands import warmstart
 from warmstart._cli.interrupts import Interrupts
 from warmstart._cli.session import Session
@@ -15,6 +16,8 @@ WRONG_USAGE = 2
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with 0 (done), 1 (refused or failed) or 2 (wrong usage)."""
+    if arguments is None:
+        start_up.before_imports()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from warmstart._cli import start_up
 from warmstart._cli.interrupts import Interrupted, Interrupts
 from warmstart._cli.text import Line, Styled, render
 from warmstart._core.errors import ArgumentError, CancelledError, CrashedError, WarmstartError
@@ -67,6 +68,7 @@ class Session:
     @contextmanager
     def monitor(self) -> Iterator["Monitor"]:
         """A monitor that stops the job on a signal, and draws a bar if stderr is a terminal."""
+        start_up.after_imports()  # All long work is monitored.
         with ExitStack() as stack:
             draw = None
             if sys.stderr is not None and sys.stderr.isatty():
