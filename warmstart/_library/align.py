@@ -72,6 +72,7 @@ def align(
     keys |= {"aliases": aliases, "reset": reset, "keep_absent": keep_absent}
     job = Job(vocabularies={_NAME: keys}, max_memory=max_memory)
     space = library_workspace(job.max_memory)
+    space.moves_rows = False
     spec = resolve_paths(job, None, space.storage).vocabularies[_NAME]
     try:
         with as_python_warnings():

@@ -92,6 +92,7 @@ def align_all(
         space = Workspace(storage, scratch, context.monitor, memory, threads, overhead, enough)
         if axis := indexed.get(name):
             axis = replace(axis, stacks=partial(stacks, name))
+        space.moves_rows = bool(tensors)
         if name in stored:
             return stored[name].align(space, axis)
         return align_vocabulary(name, vocabulary, space, axis)

@@ -4,9 +4,11 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Sequence
 
 from warmstart._core.crc import Bytes
 from warmstart._core.errors import NoSpaceError
+from warmstart._core.locks import PortableLock
 from warmstart._core.sizes import format_size
 from warmstart._storage.local.descriptors import explained, read_at, write_at
 
@@ -17,7 +19,7 @@ class ScratchFile:
     def __init__(self, scratch: "Scratch") -> None:
         self._scratch = scratch
         self._label = f"a scratch file in {scratch.folder}"
-        self._lock = threading.Lock()
+        self._lock = PortableLock()
         self.size = 0
         with explained("create", self._label):
             self._file = tempfile.TemporaryFile(dir=scratch.folder, buffering=0)  # noqa: SIM115
@@ -41,6 +43,13 @@ class ScratchFile:
         with explained("read", self._label):
             read_at(self._file.fileno(), offset, out)
 
+    def blank(self) -> "ScratchFile":
+        """What a task writes to in this file's place. It hands that back, for `take_over`."""
+        return self
+
+    def take_over(self, written: "ScratchFile") -> None:
+        pass
+
     def close(self) -> None:
         self._scratch.forget(self)
         self._file.close()
@@ -48,6 +57,9 @@ class ScratchFile:
 
 class Scratch:
     """One job's scratch files."""
+
+    is_shared = False
+    """Whether other machines can read them."""
 
     def __init__(self, folder: str | None = None) -> None:
         self.folder = folder or tempfile.gettempdir()
@@ -79,6 +91,12 @@ class Scratch:
         with self._lock:
             self._files.add(file)
         return file
+
+    def read_all(self, reads: Sequence[tuple[ScratchFile, int, memoryview]]) -> None:
+        """Many small reads, each of a file, from an offset, into a buffer."""
+        with explained("read", f"a scratch file in {self.folder}"):
+            for file, offset, out in reads:
+                read_at(file._file.fileno(), offset, out)
 
     def forget(self, file: ScratchFile) -> None:
         self._peak = self.peak_bytes

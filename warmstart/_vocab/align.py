@@ -123,7 +123,9 @@ def read_both(
     """Read two vocabularies. If both are faulty, the error is the old one's."""
     labels = [f"`{side}` of vocabulary {name!r}" for side in ("old", "new")]
     # Other formats hold the interpreter's lock, or much of the memory, while they are parsed.
-    if space.threads == 1 or not all(s.path and format_of(s) == "text" for s in (old, new)):
+    if space.threads == 1 or not all(
+        s.path and format_of(s) in ("text", "npy") for s in (old, new)
+    ):
         return read_token_list(old, labels[0], space), read_token_list(new, labels[1], space)
 
     def read_new() -> tuple[TokenList, Findings]:

@@ -52,7 +52,7 @@ class Batch:
         return self.ids
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return len(self.numbers)
 
     def __getitem__(self, chosen: slice | Array) -> "Batch":
         ids = None if self.ids is None else self.ids[chosen]

@@ -1,16 +1,17 @@
 """Arrays that stay in memory while they fit, and otherwise go to scratch."""
 
-import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from warmstart._core.arrays import Array, Ids, bytes_of
+from warmstart._core.locks import PortableLock
 from warmstart._storage.scratch import Scratch, ScratchFile
-from warmstart._vocab.batches.workspace import Workspace
+from warmstart._vocab.batches.workspace import Work, Workspace
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +47,7 @@ Column = Array | ScratchColumn
 def new_column(space: Workspace, length: int, dtype: DTypeLike, allowance: int) -> Column:
     """A column for the caller to fill: in memory if it takes at most `allowance` bytes."""
     size = length * np.dtype(dtype).itemsize
-    if size <= allowance:
+    if size <= allowance and not space.scratch.is_shared:
         return np.empty(length, dtype)
     space.scratch.require(size, "for the row map")
     return ScratchColumn(space.scratch.create(), np.dtype(dtype), length)
@@ -69,6 +70,40 @@ def fill(column: Column, rows: range, first: int, space: Workspace, step: int = 
         space.advance()
 
 
+def write_blocks(
+    space: Workspace,
+    column: ScratchColumn,
+    make: Callable[[Work], tuple[int, Array]],
+    items: Sequence[Work],
+    every: int = 0,
+) -> Array:
+    """Let a task for each item `make` values, and write them from the row that it names.
+
+    Returns the values in the rows that are multiples of `every`, if that is given.
+    """
+    samples = np.empty(-(-len(column) // every) if every else 0, column.dtype)
+
+    def take(result: tuple[ScratchFile, int, Array]) -> None:
+        written, first, values = result
+        column.file.take_over(written)
+        samples[first : first + len(values)] = values
+
+    blank = replace(column, file=column.file.blank())
+    space.run(partial(_write_block, blank, make, every), items, take)
+    return samples
+
+
+def _write_block(
+    column: ScratchColumn, make: Callable[[Work], tuple[int, Array]], every: int, item: Work
+) -> tuple[ScratchFile, int, Array]:
+    start, values = make(item)
+    column = replace(column, file=column.file.blank())
+    column[start : start + len(values)] = values
+    if not every:
+        return column.file, 0, values[:0]
+    return column.file, -(-start // every), values[-start % every :: every]
+
+
 def values_at(column: Column, rows: Ids, window: int) -> Array:
     """The values at ascending `rows`, reading at most `window` at once."""
     if not isinstance(column, ScratchColumn):
@@ -81,17 +116,21 @@ class Spool:
     """Keeps arrays: the first `allowance` bytes in memory, the rest in scratch. Thread-safe."""
 
     def __init__(self, scratch: Scratch, allowance: int) -> None:
-        self._scratch = scratch
-        self._allowance = allowance
+        self.scratch = scratch
+        self._allowance = 0 if scratch.is_shared else allowance
         self._file: ScratchFile | None = None
-        self._lock = threading.Lock()
+        self._lock = PortableLock()
+
+    def fork(self) -> "Spool":
+        """For one task. Another machine cannot append to this one's file."""
+        return Spool(self.scratch, 0) if self.scratch.is_shared else self
 
     def keep(self, values: Array) -> Column:
         with self._lock:
             if values.nbytes <= self._allowance:
                 self._allowance -= values.nbytes
                 return values
-            file = self._file = self._file or self._scratch.create()
+            file = self._file = self._file or self.scratch.create()
         return ScratchColumn(file, values.dtype, len(values), file.append(bytes_of(values)))
 
     def close(self) -> None:
@@ -102,21 +141,33 @@ class Spool:
 class Partitioner:
     """Splits records of `width` words into partitions, to be read back one at a time.
 
-    Records gather into a run, which is stored in one piece, ordered by partition. Thread-safe.
+    Records gather into a run, which is stored in one piece, ordered by partition: once they
+    take `run_bytes`, and on `flush`. Thread-safe.
     """
 
-    def __init__(self, spool: Spool, width: int, num_partitions: int, run_bytes: int) -> None:
+    def __init__(
+        self, spool: Spool, width: int, num_partitions: int, run_bytes: int = 1 << 62
+    ) -> None:
         self.num_partitions = num_partitions
         self._spool = spool
         self._width = width
         self._run_bytes = run_bytes
         self._partition_type = np.min_scalar_type(num_partitions - 1)
-        self._lock = threading.Lock()
+        self._lock = PortableLock()
         self._waiting: list[tuple[Array, Array]] = []
         self._waiting_bytes = 0
         self._runs: list[tuple[Column, Array]] = []
         self.sizes = np.zeros(num_partitions, np.int64)
         """The records in each partition, once flushed."""
+
+    def fork(self) -> "Partitioner":
+        """An empty one for a task, which flushes it and hands it back for `absorb`."""
+        return Partitioner(self._spool.fork(), self._width, self.num_partitions, self._run_bytes)
+
+    def absorb(self, fork: "Partitioner") -> None:
+        with self._lock:
+            self._runs += fork._runs
+            self.sizes += fork.sizes
 
     def add(self, records: NDArray[np.uint64], partitions: Array) -> None:
         partitions = partitions.astype(self._partition_type)
@@ -145,18 +196,19 @@ class Partitioner:
             self._runs.append((run, bounds))
             self.sizes += sizes
 
-    def read(self, partition: int, out: NDArray[np.uint64] | None = None) -> NDArray[np.uint64]:
-        if out is None:
-            out = np.empty((self.sizes[partition], self._width), np.uint64)
+    def read(self, partition: int) -> NDArray[np.uint64]:
+        out = np.empty((self.sizes[partition], self._width), np.uint64)
         words, filled = out.reshape(-1), 0
+        data, reads = words.view(np.uint8).data, []
         for run, bounds in self._runs:
-            start, stop = bounds[partition : partition + 2].tolist()
-            place = words[filled : filled + stop - start]
-            if isinstance(run, ScratchColumn):
-                run.read_into(start, place)
-            else:
-                place[:] = run[start:stop]
-            filled += stop - start
+            start, stop = bounds.item(partition), bounds.item(partition + 1)
+            end = filled + stop - start
+            if not isinstance(run, ScratchColumn):
+                words[filled:end] = run[start:stop]
+            elif start < stop:
+                reads.append((run.file, run.offset + 8 * start, data[8 * filled : 8 * end]))
+            filled = end
+        self._spool.scratch.read_all(reads)
         return out
 
     def pieces(self, partition: int, limit: int) -> Iterator[NDArray[np.uint64]]:

@@ -1,22 +1,24 @@
 """What an alignment may use, and how it shares that out."""
 
 import math
+import pickle
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from warmstart._core.errors import BudgetError
 from warmstart._core.memory import advice
 from warmstart._core.monitor import Monitor
-from warmstart._core.sizes import MIB, format_size
+from warmstart._core.sizes import KIB, MIB, format_size
 from warmstart._core.storage import Storage
 from warmstart._storage.scratch import Scratch
 
 Work = TypeVar("Work")
+Result = TypeVar("Result")
 
 MINIMUM_MEMORY = 6 * MIB
 """Below this the pieces still shrink, but fixed costs no longer fit."""
@@ -30,6 +32,26 @@ def memory_to_join(record_bytes: int) -> int:
     that index grows as (record_bytes * threads / memory) ** 2. It may take an eighth.
     """
     return int(math.cbrt(_INDEX_FACTOR * max(1, record_bytes) ** 2))
+
+
+class Cluster(Protocol):
+    """Other machines, which share an alignment's scratch."""
+
+    @property
+    def monitor(self) -> Monitor:
+        """What a task reports to there. It raises once the job has ended."""
+
+    def run(self, tasks: Iterable[Any], workers: int) -> Iterator[Any]: ...
+
+
+@dataclass(frozen=True)
+class _Call(Generic[Work]):
+    work: Callable[[Work], object]
+    item: Work
+
+    def run(self, buffers: object) -> bytes:
+        # Pickling stores what the result's files still hold, which may fail like the task itself.
+        return pickle.dumps(self.work(self.item), pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass
@@ -48,6 +70,9 @@ class Workspace:
     """A max_memory that is enough for the whole job. It is asked for on a refusal only."""
     total: int = 1
     """The measure of progress."""
+    cluster: Cluster | None = None
+    moves_rows: bool = True
+    """Whether tensors will follow the map, which then is also indexed by old row."""
 
     def __post_init__(self) -> None:
         self.threads = max(1, min(self.threads, self.memory // _MEMORY_PER_THREAD, _MAX_THREADS))
@@ -57,6 +82,16 @@ class Workspace:
         # Once glibc has freed a block this large, it reuses the memory of smaller ones. Otherwise
         # each batch's temporary arrays are faulted in afresh, which takes a sixth of the time.
         np.empty(min(24 * MIB, self.memory // (8 * self.threads)), np.uint8)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task on a cluster has the same memory, and one thread."""
+        monitor = self.cluster.monitor if self.cluster else self.monitor
+        return Workspace, (self.storage, self.scratch, monitor, self.memory, 1)
+
+    @property
+    def read_bytes(self) -> int:
+        """The size of a read from scratch that is worth its system call or its request."""
+        return MIB if self.scratch.is_shared else 32 * KIB
 
     @property
     def batch_bytes(self) -> int:
@@ -98,8 +133,34 @@ class Workspace:
         """Make the other threads give up at their next block."""
         self._failure = self._failure or failure
 
+    def run(
+        self,
+        work: Callable[[Work], Result],
+        items: Sequence[Work],
+        take: Callable[[Result], object],
+        share: float = 0.0,
+    ) -> None:
+        """Call `work` on every item, on the cluster if there is one, so all must be picklable.
+
+        `take` gets the results here, one at a time and in any order. `share` is as in `advance`.
+        """
+        lock = threading.Lock()
+
+        def finish(result: Result) -> None:
+            with lock:
+                take(result)
+            self.advance(share / len(items))
+
+        if self.cluster:
+            for result in self.cluster.run((_Call(work, item) for item in items), 1):
+                finish(pickle.loads(result))
+        elif len(items) == 1:
+            finish(work(items[0]))
+        else:
+            self.for_each(lambda item: finish(work(item)), items)
+
     def for_each(self, work: Callable[[Work], None], items: Iterable[Work]) -> None:
-        """Call `work` on every item, in any order, holding one item for each thread."""
+        """Call `work` on every item here, in any order, holding one item for each thread."""
         remaining = iter(items)
         lock = threading.Lock()
 

@@ -3,7 +3,6 @@
 Their first and last two bytes tell that nearly all are of no interest.
 """
 
-import threading
 from codecs import BOM_UTF8
 from functools import cache
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from warmstart._core.arrays import Array
 from warmstart._vocab.batches.batch import Batch, abridged
+from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.doubts import words
 
 _ODD, _ZEROS, _DIGIT, _LABEL_START, _LABEL_END, _TOTAL = 1, 2, 4, 8, 16, 32
@@ -63,11 +63,13 @@ def _marks(batch: Batch) -> Array:
 
 def may_be_respelled(batch: Batch) -> Array:
     """False for nearly all tokens whose plain form is the token itself."""
+    if isinstance(batch, IntegerBatch):
+        return np.zeros(len(batch), np.bool_)
     return (_marks(batch) & (_ODD | _ZEROS)).astype(np.bool_)
 
 
 class Clues:
-    """Thread-safe."""
+    """The same in whatever order the tokens are seen."""
 
     def __init__(self) -> None:
         self.is_odd = False
@@ -78,7 +80,6 @@ class Clues:
         self.labels: list[tuple[int, bytes]] = []
         """The rows of the first few that look like a header or a footer, or start with a BOM."""
         self._first: list[tuple[int, bytes]] = []
-        self._lock = threading.Lock()
 
     @property
     def sample(self) -> list[bytes]:
@@ -87,15 +88,26 @@ class Clues:
 
     def see(self, batch: Batch) -> None:
         first = batch.rows.argpartition(min(_SAMPLE_SIZE, len(batch) - 1))[:_SAMPLE_SIZE]
+        sample = [(row, abridged(token)) for row, token in batch[first].by_row()]
+        self._first = sorted(self._first + sample)[:_SAMPLE_SIZE]
+        if isinstance(batch, IntegerBatch):
+            values = batch.values[batch.values >= 0]
+            self.widths |= (
+                {len(str(x)) for x in (values.min(), values.max())} if len(values) else set()
+            )
+            return
         marks = _marks(batch)
         widths = batch.lengths[marks & _DIGIT > 0]
-        is_odd = any(words.plain(x) != x for x in batch[marks & _ODD > 0].tokens())
+        self.widths |= {int(widths.min()), int(widths.max())} if len(widths) else set()
+        self.is_odd |= any(words.plain(x) != x for x in batch[marks & _ODD > 0].tokens())
+        self.has_zeros |= bool((marks & _ZEROS).any())
         found = batch[marks & _LABEL == _LABEL].heads().by_row()
         labels = [(row, x) for row, x in found if words.is_label(x) or x.startswith(BOM_UTF8)]
-        sample = [(row, abridged(token)) for row, token in batch[first].by_row()]
-        with self._lock:
-            self.is_odd |= is_odd
-            self.has_zeros |= bool((marks & _ZEROS).any())
-            self.widths |= {int(widths.min()), int(widths.max())} if len(widths) else set()
-            self.labels = sorted(self.labels + labels)[:_MAX_KEPT]
-            self._first = sorted(self._first + sample)[:_SAMPLE_SIZE]
+        self.labels = sorted(self.labels + labels)[:_MAX_KEPT]
+
+    def add(self, other: "Clues") -> None:
+        self.is_odd |= other.is_odd
+        self.has_zeros |= other.has_zeros
+        self.widths |= other.widths
+        self.labels = sorted(self.labels + other.labels)[:_MAX_KEPT]
+        self._first = sorted(self._first + other._first)[:_SAMPLE_SIZE]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from warmstart._vocab.batches.batch import Batch
+from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.formats.model import RAW_BYTES, Listing
 
 
@@ -12,7 +13,7 @@ def checked_text(listing: Listing, batches: Iterable[Batch]) -> Iterator[Batch]:
     may_be_utf8, is_ascii = listing.source.encoding != RAW_BYTES, True
     for batch in batches:
         try:
-            if may_be_utf8 and not batch.data.isascii():
+            if may_be_utf8 and not isinstance(batch, IntegerBatch) and not batch.data.isascii():
                 stored = batch.data.decode().encode(encoding) if encoding else batch.data
                 is_ascii &= stored.decode().isascii()
         except UnicodeError as error:

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,11 +12,12 @@ from warmstart._checkpoints.npy import header_bytes
 from warmstart._core.arrays import Array
 from warmstart._core.sizes import KIB
 from warmstart._vocab.batches.batch import Batch
+from warmstart._vocab.batches.integer_batch import IntegerBatch, integer_of
 from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.text import check_token_size
 
 _MAX_SAVED_CHARACTERS = KIB
-_INT64 = re.compile(rb"0|-?[1-9]\d{0,18}")
+_INT64 = np.dtype(np.int64)
 
 
 def read(listing: Listing) -> Iterator[Batch]:
@@ -62,7 +62,7 @@ def _read_header(listing: Listing, head: io.BytesIO) -> tuple[int, np.dtype[Any]
 def _batch(listing: Listing, values: Array, first: int) -> Batch:
     numbers = np.arange(first, first + len(values))
     if values.dtype.kind in "iu":
-        return Batch.of([b"%d" % value for value in values.tolist()], numbers)
+        return IntegerBatch.of_array(values, numbers)
     if values.dtype.kind == "S":
         return Batch.of(list(map(listing.as_utf8, values.tolist())), numbers)
     try:
@@ -78,21 +78,22 @@ def write(saving: Saving) -> Iterator[bytes]:
     count, longest, integers = 0, 1, True
     for batch in saving.batches():
         count += len(batch)
+        if isinstance(batch, IntegerBatch):
+            batch = batch[np.array([batch.values.argmin(), batch.values.argmax()])]
         for token in batch.tokens():
             characters = len(saving.text(token))
             if token.endswith(b"\0") or characters > _MAX_SAVED_CHARACTERS:
                 cause = "ends in NUL" if token.endswith(b"\0") else "would widen all others"
                 raise saving.refusal(token, cause)
             longest = max(longest, characters)
-            integers = integers and _is_int64(token)
+            integers = integers and integer_of(token, _INT64) is not None
     dtype = np.dtype("<i8" if integers else f"<U{longest}")
     yield header_bytes((count,), dtype)
     for batch in saving.batches():
+        if integers and isinstance(batch, IntegerBatch):
+            yield batch.values.astype(dtype).tobytes()
+            continue
         values = list(map(int if integers else bytes.decode, batch.tokens()))
         step = max(1, len(batch.data) // dtype.itemsize)
         for start in range(0, len(values), step):
             yield np.array(values[start : start + step], dtype).tobytes()
-
-
-def _is_int64(token: bytes) -> bool:
-    return _INT64.fullmatch(token) is not None and -(2**63) <= int(token) < 2**63

@@ -7,6 +7,7 @@ import numpy as np
 
 from warmstart._core.arrays import Ids
 from warmstart._vocab.batches.batch import Batch
+from warmstart._vocab.batches.integer_batch import IntegerBatch
 
 _MAX_DIGITS = 13
 _WHOLE_NUMBER = re.compile(rb"\s*\+?(\d{1,%d})(?:\.0)?\s*" % _MAX_DIGITS)
@@ -34,6 +35,9 @@ def folded(name: str) -> str:
 
 def whole_numbers(texts: Batch) -> Ids:
     """Decimal `texts` as numbers, and -1 for any other text."""
+    if isinstance(texts, IntegerBatch):
+        is_whole = (texts.values >= 0) & (texts.values < 10**_MAX_DIGITS)
+        return np.where(is_whole, texts.values.view(np.int64), -1)
     buffer = np.frombuffer(texts.data or b" ", np.uint8)
     values = np.zeros(len(texts), np.int64)
     is_plain = (texts.lengths > 0) & (texts.lengths <= _MAX_DIGITS)

@@ -19,6 +19,7 @@ from warmstart._core.storage import FileInfo
 from warmstart._core.urls import name_of
 from warmstart._storage.reading import open_reader
 from warmstart._vocab.batches.batch import BLANK, Batch
+from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.formats import columns
 from warmstart._vocab.formats.columns import INDEX, SAVED_COLUMNS, batch_of
 from warmstart._vocab.formats.free_rows import (
@@ -225,9 +226,14 @@ def _texts(listing: Listing, rows: Any, name: str, done: int, *, floats: bool = 
             f"has values of type {kind} in column {name!r}. Tokens are strings or integers; "
             "floats lose digits. Name another `column`, or convert this one."
         )
+    numbers = np.arange(done + 1, done + 1 + len(rows))
+    if pa.types.is_integer(kind) and len(array) and not array.null_count:
+        dtype = np.dtype(str(kind))
+        values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+        return IntegerBatch.of_array(values, numbers)
     if kind not in (pa.string(), pa.binary()):
         array = array.cast(pa.binary() if "binary" in str(kind) else pa.string())
-    return batch_of(array, np.arange(done + 1, done + 1 + len(rows)))
+    return batch_of(array, numbers)
 
 
 def write(saving: Saving) -> Iterator[bytes]:

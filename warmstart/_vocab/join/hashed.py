@@ -1,32 +1,38 @@
 """Finds each new token's old row, exactly and within the memory allowed.
 
-Both sides are partitioned by hash, in memory or in scratch. Each partition is then
-sorted by hash, and every pair that this brings together is compared byte by byte.
+Both sides are partitioned by hash, in memory or in scratch. Within each partition hashes bring
+pairs together, and every pair is compared byte by byte. Both stages are tasks, which run on threads
+or on a cluster, and hand back only counts and the places of what they wrote.
 """
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from warmstart._core.arrays import Array, Ids
+from warmstart._core.arrays import Ids
 from warmstart._core.errors import DuplicateTokenError
 from warmstart._core.row_map import MISSING
-from warmstart._core.sizes import KIB, MIB
+from warmstart._core.sizes import MIB
 from warmstart._vocab.batches import records as recs
-from warmstart._vocab.batches.batch import Batch, abridged, quoted
+from warmstart._vocab.batches.batch import abridged, quoted
+from warmstart._vocab.batches.integer_batch import IntegerType
 from warmstart._vocab.batches.records import WIDTHS, Records, equal_pairs, rows_of, token_of
-from warmstart._vocab.batches.spill import Column, Partitioner, Spool
+from warmstart._vocab.batches.spill import Column, Partitioner, Spool, blocks
+from warmstart._vocab.batches.store import Placed, stretches
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.doubts.clues import Clues
 from warmstart._vocab.join.scratch_map import MapWriter, map_scratch_bytes
-from warmstart._vocab.sides.side import Side
+from warmstart._vocab.sides.side import Side, integer_type
 
 _PARTITIONING_SHARE = _MATCHING_SHARE = 0.35
-_READ_BYTES = 32 * KIB
-"""The size of a read from scratch that is worth its system call."""
 # How many times its own size a run or a partition takes while it is worked on.
 _RUN_GROWTH, _PARTITION_GROWTH = 6, 8
+
+_Partitioners = dict[int, Partitioner]
+"""For each class of records."""
 
 
 @dataclass(frozen=True)
@@ -45,157 +51,202 @@ class Matches:
 
 def join(old: Side, new: Side, space: Workspace, *, repeats: int = MISSING) -> Matches:
     """`repeats` stands for the old id of a missing token in any row of it but the one in use."""
-    return _Join(old, new, space, repeats).run()
+    integers = integer_type(old, new)
+    census = old.census(integers) + new.census(integers)
+    total, num_tokens = recs.bytes_of_records(census), max(1, census.total())
+    space.fit_to(total, f"to align {old.num_tokens + new.num_tokens:,} tokens")
+    in_memory = total <= space.memory // 3 and not space.cluster
+    scratch_bytes = (0 if in_memory else total) + map_scratch_bytes(
+        space, old.num_rows, new.num_rows
+    )
+    if scratch_bytes:
+        space.scratch.require(scratch_bytes, f"to align {old.label} and {new.label}")
+    share = space.memory // (space.threads * (6 if in_memory else 2))
+    # Pieces that fit the cache are fastest, but each partition takes a read from each run.
+    ceiling = max(MIB, math.isqrt(total * space.read_bytes))
+    run_bytes = max(64, min(2 * ceiling, share // _RUN_GROWTH))
+    partition_bytes = max(64, min(ceiling, share // _PARTITION_GROWTH))
+    counts = {key: -(-8 * WIDTHS[key] * n // partition_bytes) for key, n in census.items()}
+    spool = Spool(space.scratch, total if in_memory else 0)
+
+    def partitioned(side: Side) -> _Partitioned:
+        def empty() -> _Partitioners:
+            return {key: Partitioner(spool, WIDTHS[key], n) for key, n in counts.items()}
+
+        def take(runs: _Partitioners) -> None:
+            for size_class, partitioner in runs.items():
+                partitioners[size_class].absorb(partitioner)
+
+        partitioners = empty()
+        work = [*stretches(side.parts(), run_bytes, as_integers=integers is not None)]
+        progress = _PARTITIONING_SHARE * side.num_tokens / num_tokens
+        space.run(partial(_spread, space, empty(), integers), work, take, progress)
+        return _Partitioned(partitioners, side.source.duplicates, side.listing.redefined)
+
+    writer, found = MapWriter(space, old.num_rows, new.num_rows), _Found()
+    matcher = _Matcher(
+        space, partitioned(old), partitioned(new), writer.fork(), partition_bytes, repeats
+    )
+
+    def take(result: tuple[_Found, MapWriter]) -> None:
+        found.add(result[0])
+        writer.absorb(result[1])
+
+    space.run(matcher, _groups(census, counts, writer.run_rows), take, _MATCHING_SHARE)
+    del matcher
+    spool.close()
+    _refuse_duplicate(old, found.old)
+    _refuse_duplicate(new, found.new)
+    numbers = found.old.count, found.new.count, found.num_shared
+    return Matches(writer.finish(), *numbers, lost=found.old.clues, added=found.new.clues)
 
 
-class _SideTally:
-    """What the partitions have shown of one side."""
+def _groups(census: Counter[int], counts: dict[int, int], rows: int) -> list[tuple[int, slice]]:
+    """A class and some of its partitions for each task, which give about `rows` of the map."""
+    return [
+        (key, partitions)
+        for key, count in counts.items()
+        for partitions in blocks(range(count), max(1, 2 * rows * count // census[key]))
+    ]
 
-    def __init__(self, side: Side) -> None:
-        self.side = side
-        self.partitioners: dict[int, Partitioner] = {}
-        self.counts: list[int] = []
-        """The distinct tokens of each partition."""
-        self.clues = Clues()
-        self._duplicates: list[tuple[int, int, bytes]] = []
 
-    def note(self, records: Records, unmatched: Array) -> None:
-        self.clues.see(recs.unpack(records.compress(unmatched, axis=0)))
-        self.counts.append(len(records))
+def _spread(
+    space: Workspace, empty: _Partitioners, integers: IntegerType | None, parts: list[Placed]
+) -> _Partitioners:
+    """One run for each class."""
+    runs: _Partitioners = {}
+    for part in parts:
+        space.advance()
+        for size_class, records in recs.pack(part.read(), integers):
+            if size_class not in runs:
+                runs[size_class] = empty[size_class].fork()
+            run = runs[size_class]
+            run.add(records, recs.partitions_of(recs.add_hints(records), run.num_partitions))
+    for run in runs.values():
+        run.flush()
+    return runs
 
-    def distinct(self, size_class: int, partition: int, piece_bytes: int) -> Records:
+
+@dataclass
+class _Tally:
+    """What some partitions have shown of one side."""
+
+    count: int = 0
+    clues: Clues = field(default_factory=Clues)
+    duplicates: list[tuple[int, int, bytes]] = field(default_factory=list)
+    """The second and the first row of a token, and the token."""
+
+    def note(self, records: Records, unmatched: Ids) -> None:
+        self.count += len(records)
+        if len(unmatched):
+            self.clues.see(recs.unpack(records.take(unmatched, axis=0, mode="clip")))
+
+    def add(self, other: "_Tally") -> None:
+        self.count += other.count
+        self.clues.add(other.clues)
+        self.duplicates = sorted(self.duplicates + other.duplicates)[:1]
+
+
+@dataclass
+class _Found:
+    old: _Tally = field(default_factory=_Tally)
+    new: _Tally = field(default_factory=_Tally)
+    num_shared: int = 0
+
+    def add(self, other: "_Found") -> None:
+        self.old.add(other.old)
+        self.new.add(other.new)
+        self.num_shared += other.num_shared
+
+
+def _refuse_duplicate(side: Side, tally: _Tally) -> None:
+    for second, first, token in tally.duplicates:
+        raise DuplicateTokenError(
+            f"{side.label} has the duplicate token {quoted(token)}, at "
+            f"{side.place_of(first)} and {side.place_of(second)}. Remove one, or "
+            "set `duplicates` to `first` or `last` to say which row is in use."
+        )
+
+
+@dataclass(frozen=True)
+class _Partitioned:
+    """One side, with its rule for a token that it repeats."""
+
+    partitioners: _Partitioners
+    duplicates: str
+    redefined: set[bytes]
+
+    def distinct(self, size_class: int, partition: int, piece_bytes: int, tally: _Tally) -> Records:
         """A partition with one record for each token. One token may repeat past any budget."""
-        listing = self.side.listing
         kept = np.empty((0, WIDTHS[size_class]), np.uint64)
         for piece in self.partitioners[size_class].pieces(partition, piece_bytes):
             kept = np.concatenate([kept, piece])
             kept = kept[rows_of(kept).argsort()]
             first, second = equal_pairs(kept)
-            drops_first = np.full(len(first), listing.source.duplicates == "last")
-            if listing.source.duplicates == "error" and len(first):
-                if listing.redefined:
-                    drops_first[:] = [token_of(kept[i]) in listing.redefined for i in first]
+            drops_first = np.full(len(first), self.duplicates == "last")
+            if self.duplicates == "error" and len(first):
+                if self.redefined:
+                    drops_first[:] = [token_of(kept[i]) in self.redefined for i in first]
                 pairs = np.stack([second, first], axis=1)[~drops_first]
                 for pair in kept[pairs[pairs[:, 0].argsort()[:1]]]:
                     later, earlier = rows_of(pair).tolist()
-                    self._duplicates.append((later, earlier, abridged(token_of(pair[0]))))
+                    tally.duplicates.append((later, earlier, abridged(token_of(pair[0]))))
             kept = np.delete(kept, np.where(drops_first, first, second), axis=0)
         return kept
 
-    def refuse_duplicates(self) -> None:
-        if self._duplicates:
-            second, first, token = min(self._duplicates)
-            raise DuplicateTokenError(
-                f"{self.side.label} has the duplicate token {quoted(token)}, at "
-                f"{self.side.place_of(first)} and {self.side.place_of(second)}. Remove one, or "
-                "set `duplicates` to `first` or `last` to say which row is in use."
-            )
 
+@dataclass(frozen=True)
+class _Matcher:
+    space: Workspace
+    old: _Partitioned
+    new: _Partitioned
+    writer: MapWriter
+    partition_bytes: int
+    repeats: int
 
-class _Join:
-    def __init__(self, old: Side, new: Side, space: Workspace, repeats: int) -> None:
-        self._space = space
-        self._repeats = repeats
-        self._old, self._new = _SideTally(old), _SideTally(new)
-        self._num_tokens = max(1, old.num_tokens + new.num_tokens)
-        self._shared: list[int] = []
-        sizes = {key: 8 * WIDTHS[key] * n for key, n in (old.census + new.census).items()}
-        total = sum(sizes.values())
-        space.fit_to(total, f"to align {self._num_tokens:,} tokens")
-        in_memory = total <= space.memory // 3
-        scratch_bytes = (0 if in_memory else total) + map_scratch_bytes(
-            space, old.num_rows, new.num_rows
-        )
-        if scratch_bytes:
-            space.scratch.require(scratch_bytes, f"to align {old.label} and {new.label}")
-        share = space.memory // (space.threads * (6 if in_memory else 2))
-        # Pieces that fit the cache are fastest, but each partition takes a read from each run.
-        ceiling = max(MIB, math.isqrt(total * _READ_BYTES))
-        run_bytes = max(64, min(ceiling, share // _RUN_GROWTH))
-        self._partition_bytes = max(64, min(ceiling, share // _PARTITION_GROWTH))
-        self._spool = Spool(space.scratch, total if in_memory else 0)
-        for size_class, size in sizes.items():
-            width, count = WIDTHS[size_class], -(-size // self._partition_bytes)
-            for tally in (self._old, self._new):
-                partitioner = Partitioner(self._spool, width, count, run_bytes * size // total)
-                tally.partitioners[size_class] = partitioner
-        self._writer = MapWriter(space, old.num_rows, new.num_rows)
+    def __call__(self, group: tuple[int, slice]) -> tuple[_Found, MapWriter]:
+        (size_class, partitions), found, writer = group, _Found(), self.writer.fork()
+        old, new = self.old.partitioners[size_class], self.new.partitioners[size_class]
+        for partition in range(partitions.start, partitions.stop):
+            self.space.advance()
+            size = 8 * WIDTHS[size_class] * (old.sizes[partition] + new.sizes[partition])
+            if (
+                size > 1.5 * self.partition_bytes
+                or _match(old.read(partition), new.read(partition), found, writer) is None
+            ):
+                self._match_with_repeats(size_class, partition, found, writer)
+        writer.flush()
+        return found, writer
 
-    def run(self) -> Matches:
-        for tally in (self._old, self._new):
-            self._partition(tally)
-        partitions = [
-            (size_class, partition)
-            for size_class, partitioner in self._old.partitioners.items()
-            for partition in range(partitioner.num_partitions)
-        ]
-        self._space.for_each(lambda place: self._match(*place), partitions)
-        self._spool.close()
-        for tally in (self._old, self._new):
-            tally.partitioners.clear()
-            tally.refuse_duplicates()
-        old, new, old_ids = self._old, self._new, self._writer.finish()
-        counts = sum(old.counts), sum(new.counts), sum(self._shared)
-        return Matches(old_ids, *counts, lost=old.clues, added=new.clues)
-
-    def _partition(self, tally: _SideTally) -> None:
-        def spread(batch: Batch) -> None:
-            for size_class, records in recs.pack(batch):
-                partitioner = tally.partitioners[size_class]
-                partitioner.add(
-                    records, recs.partitions_of(recs.hashes_of(records), partitioner.num_partitions)
-                )
-            self._space.advance(_PARTITIONING_SHARE * len(batch) / self._num_tokens)
-
-        self._space.for_each(spread, tally.side.named())
-        for partitioner in tally.partitioners.values():
-            partitioner.flush()
-
-    def _match(self, size_class: int, partition: int) -> None:
-        old, new = self._old.partitioners[size_class], self._new.partitioners[size_class]
-        num_old, width = int(old.sizes[partition]), WIDTHS[size_class]
-        count = num_old + int(new.sizes[partition])
-        self._space.advance(_MATCHING_SHARE * count / self._num_tokens)
-        if 8 * width * count <= 1.5 * self._partition_bytes:
-            records = np.empty((count, width), np.uint64)
-            old.read(partition, records[:num_old])
-            new.read(partition, records[num_old:])
-            if self._match_distinct(records, num_old) is not None:
-                return
-            del records
-        self._match_with_repeats(size_class, partition)
-
-    def _match_distinct(self, records: Records, num_old: int) -> Ids | None:
-        """Match the old records with the new ones behind them, unless a side repeats a token."""
-        first, second = equal_pairs(records)
-        if len(first) and not first.max() < num_old <= second.min():
-            return None
-        rows = rows_of(records)
-        old_ids = np.full(len(records) - num_old, MISSING)
-        second -= num_old
-        old_ids[second] = rows.take(first)
-        dropped = np.ones(num_old, np.bool_)
-        dropped[first] = False
-        self._writer.put(rows[num_old:], old_ids)
-        self._shared.append(len(first))
-        self._old.note(records[:num_old], dropped)
-        self._new.note(records[num_old:], old_ids == MISSING)
-        return old_ids
-
-    def _match_with_repeats(self, size_class: int, partition: int) -> None:
-        piece_bytes = self._partition_bytes // 2
-        old = self._old.distinct(size_class, partition, piece_bytes)
-        new = self._new.distinct(size_class, partition, piece_bytes)
-        old_ids = self._match_distinct(np.concatenate([old, new]), len(old))
+    def _match_with_repeats(
+        self, size_class: int, partition: int, found: _Found, writer: MapWriter
+    ) -> None:
+        piece_bytes = self.partition_bytes // 2
+        old = self.old.distinct(size_class, partition, piece_bytes, found.old)
+        new = self.new.distinct(size_class, partition, piece_bytes, found.new)
+        old_ids = _match(old, new, found, writer)
         assert old_ids is not None
-        partitioner = self._new.partitioners[size_class]
+        partitioner = self.new.partitioners[size_class]
         if len(new) == partitioner.sizes[partition]:
             return
         # Every row of a repeated new token gets the old row, whichever of them is in use.
-        old_ids[old_ids == MISSING] = self._repeats
+        old_ids[old_ids == MISSING] = self.repeats
         for piece in partitioner.pieces(partition, piece_bytes):
             in_use = recs.leaders(np.concatenate([new, piece]))[len(new) :]
             rows = rows_of(piece)
             repeated = rows != rows_of(new)[in_use]
-            self._writer.put(rows[repeated], old_ids[in_use[repeated]])
-            self._space.advance()
+            writer.put(rows[repeated], old_ids[in_use[repeated]])
+            self.space.advance()
+
+
+def _match(old: Records, new: Records, found: _Found, writer: MapWriter) -> Ids | None:
+    """Enter one partition's matches and return its old ids, unless a side repeats a token."""
+    if (matched := recs.match(old, new)) is None:
+        return None
+    old_ids, lost, added = matched
+    old_ids[added] = MISSING
+    writer.put(rows_of(new), old_ids)
+    found.num_shared += len(new) - len(added)
+    found.old.note(old, lost)
+    found.new.note(new, added)
+    return old_ids

@@ -1,7 +1,7 @@
 """The short cut for a new vocabulary that is the old one with tokens added at the end.
 
 It needs no join, only proof that no token repeats. Distinct hashes are such a proof. Where two
-are equal, or anything else differs, the full join decides.
+are equal, or anything else differs, the full join decides. It also does on a cluster.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import numpy as np
 from warmstart._core.sizes import MIB
 from warmstart._vocab.batches import records as recs
 from warmstart._vocab.batches.batch import Batch
+from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.batches.spill import Partitioner, Spool
 from warmstart._vocab.batches.store import StoredBatch
 from warmstart._vocab.batches.workspace import Workspace
@@ -19,14 +20,15 @@ from warmstart._vocab.changes.append import appended_old_ids
 from warmstart._vocab.doubts.clues import Clues
 from warmstart._vocab.join.hashed import Matches
 from warmstart._vocab.join.scratch_map import map_scratch_bytes
-from warmstart._vocab.sides.side import Side
+from warmstart._vocab.sides.side import Side, integer_type
 
 _MAX_PARTITIONS = 512
 
 
 def match_prefix(old: Side, new: Side, space: Workspace) -> Matches | None:
     comparable = (
-        old.tokens.ids is None
+        not space.cluster
+        and old.tokens.ids is None
         and new.tokens.ids is None
         and 0 < old.tokens.count <= new.tokens.count
         and old.listed_rows.start == new.listed_rows.start
@@ -50,18 +52,26 @@ def _starts_with(new: Side, old: Side, space: Workspace) -> bool:
         ours, theirs = pair[0].read(), pair[1].read()
         if pair[0] is old.tokens.stored[-1]:
             theirs = theirs[: len(ours)]
-        size = int(ours.starts[-1] + ours.lengths[-1])
-        if not (
-            ours.data[:size] == theirs.data[:size]
-            and np.array_equal(ours.starts, theirs.starts)
-            and np.array_equal(ours.lengths, theirs.lengths)
-        ):
+        if not _are_alike(ours, theirs):
             differs.set()
         space.advance()
 
     pairs = zip(old.tokens.stored, new.tokens.stored, strict=False)
     space.for_each(compare, itertools.takewhile(lambda _: not differs.is_set(), pairs))
     return not differs.is_set() and len(old.tokens.stored) <= len(new.tokens.stored)
+
+
+def _are_alike(ours: Batch, theirs: Batch) -> bool:
+    if isinstance(ours, IntegerBatch) and isinstance(theirs, IntegerBatch):
+        return ours.values.dtype == theirs.values.dtype and np.array_equal(
+            ours.values, theirs.values
+        )
+    size = int(ours.starts[-1] + ours.lengths[-1])
+    return (
+        ours.data[:size] == theirs.data[:size]
+        and np.array_equal(ours.starts, theirs.starts)
+        and np.array_equal(ours.lengths, theirs.lengths)
+    )
 
 
 def _all_distinct(new: Side, old: Side, space: Workspace) -> bool:
@@ -76,10 +86,10 @@ def _all_distinct(new: Side, old: Side, space: Workspace) -> bool:
         space.scratch.require(scratch_bytes, f"to align {old.label} and {new.label}")
     spool = Spool(space.scratch, allowance)
     partitioner = Partitioner(spool, 1, num_partitions, piece_bytes)
-    repeats = threading.Event()
+    repeats, integers = threading.Event(), integer_type(new)
 
     def spread(batch: Batch) -> None:
-        for _, records in recs.pack(batch):
+        for _, records in recs.pack(batch, integers):
             hashes = recs.hashes_of(records)
             partitioner.add(hashes, recs.partitions_of(hashes, num_partitions))
         space.advance(0.6 * len(batch) / new.num_tokens)

@@ -3,17 +3,17 @@
 The reverse direction is a sorted column of keys, each an old id packed above a new id.
 """
 
-from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warmstart._core.arrays import Array, Ids
+from warmstart._core.boxes import ranges
 from warmstart._core.errors import LimitError
 from warmstart._core.row_map import MISSING
 
-_BLOCK_ROWS = 1 << 15
+BLOCK_ROWS = 1 << 15
 
 
 class Readable(Protocol):
@@ -22,6 +22,47 @@ class Readable(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+class Stretch(NamedTuple):
+    """What some new rows add to a map's counts."""
+
+    start: int
+    unmoved: int
+    missing: int
+    copied: int = 0
+    breaks: int = 0
+    keeps_order: bool = True
+    first: tuple[int, int] = (0, 0)
+    """The old id of the first copied row, and how far it moves."""
+    last: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def of(cls, old_ids: Readable, rows: slice) -> "Stretch":
+        ids, missing = old_ids[rows], 0
+        shifts = np.arange(rows.start, rows.stop) - ids
+        unmoved = int((shifts != 0).argmax()) if shifts.any() else len(ids)
+        if not (copied := ids >= 0).all():
+            missing = int(np.count_nonzero(ids == MISSING))
+            places = np.flatnonzero(copied)
+            ids, shifts = ids.take(places, mode="clip"), shifts.take(places, mode="clip")
+        if not len(ids):
+            return cls(rows.start, unmoved, missing)
+        breaks = int(np.count_nonzero(shifts[1:] != shifts[:-1]))
+        first, last = ((int(ids[end]), int(shifts[end])) for end in (0, -1))
+        ascends = bool((ids[1:] >= ids[:-1]).all())
+        return cls(rows.start, unmoved, missing, len(ids), breaks, ascends, first, last)
+
+
+def keys_of(old_ids: Readable, rows: slice) -> NDArray[np.uint64]:
+    """The keys of the copied ones among `rows`, in their order."""
+    ids = old_ids[rows]
+    places = np.flatnonzero(ids >= 0)
+    keys = ids.take(places, mode="clip").astype(np.int64, copy=False)
+    keys <<= len(old_ids).bit_length()
+    places += rows.start
+    keys |= places
+    return keys.view(np.uint64)
 
 
 class ArrayRowMap:
@@ -47,7 +88,7 @@ class ArrayRowMap:
                 f"A map from {num_old:,} to {self.num_new:,} rows is too large: up to "
                 f"{2**32 - 1:,} rows a side are supported. Split the table."
             )
-        self._count()
+        self._count(self._stretches())
         self._sort_keys()
 
     def old_ids(self, start: int, stop: int) -> Ids:
@@ -65,36 +106,28 @@ class ArrayRowMap:
             return np.ones(len(range(self.num_old)[old_start:old_stop]), np.bool_)
         return self._holds_token[old_start:old_stop]
 
-    def _count(self) -> None:
+    def _stretches(self) -> list[Stretch]:
+        return [Stretch.of(self._old_ids, rows) for rows in ranges(0, self.num_new, BLOCK_ROWS)]
+
+    def _count(self, stretches: list[Stretch]) -> None:
         self.num_copied = self.num_missing = self.num_runs = self.num_unmoved = 0
         self.keeps_order = True
         highest, shift = MISSING, None
-        for start in range(0, self.num_new, _BLOCK_ROWS):
-            ids = self._old_ids[start : start + _BLOCK_ROWS]
-            shifts = np.arange(start, start + len(ids)) - ids
-            if self.num_unmoved == start:
-                self.num_unmoved += int((shifts != 0).argmax()) if shifts.any() else len(ids)
-            if not (copied := ids >= 0).all():
-                self.num_missing += int(np.count_nonzero(ids == MISSING))
-                ids, shifts = ids[copied], shifts[copied]
-            if len(ids):
-                self.num_copied += len(ids)
-                self.num_runs += int(np.count_nonzero(shifts[1:] != shifts[:-1]))
-                self.num_runs += int(shifts[0]) != shift
-                self.keeps_order &= bool(ids[0] >= highest and (ids[1:] >= ids[:-1]).all())
-                highest, shift = int(ids[-1]), int(shifts[-1])
-
-    def _unsorted_keys(self) -> Iterator[NDArray[np.uint64]]:
-        for start in range(0, self.num_new, _BLOCK_ROWS):
-            ids = self.old_ids(start, start + _BLOCK_ROWS)
-            keys = ids << self._shift
-            keys |= np.arange(start, start + len(ids))
-            yield keys[ids >= 0].view(np.uint64)
+        for stretch in stretches:
+            if self.num_unmoved == stretch.start:
+                self.num_unmoved += stretch.unmoved
+            self.num_missing += stretch.missing
+            if stretch.copied:
+                self.num_copied += stretch.copied
+                self.num_runs += stretch.breaks + (stretch.first[1] != shift)
+                self.keeps_order &= stretch.keeps_order and stretch.first[0] >= highest
+                highest, shift = stretch.last
 
     def _sort_keys(self) -> None:
         self._keys = np.empty(self.num_copied, np.uint64)
         filled = 0
-        for keys in self._unsorted_keys():
+        for rows in ranges(0, self.num_new, BLOCK_ROWS):
+            keys = keys_of(self._old_ids, rows)
             self._keys[filled : filled + len(keys)] = keys
             filled += len(keys)
         if not self.keeps_order:

@@ -8,6 +8,7 @@ import numpy as np
 
 from warmstart._core.arrays import Array
 from warmstart._vocab.batches.batch import Batch
+from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.batches.spill import Column, values_at
 from warmstart._vocab.batches.store import new_store
 from warmstart._vocab.sides.side import Side
@@ -20,7 +21,8 @@ def relisted(like: TokenList, batches: Iterable[Batch]) -> TokenList:
     tokens.skipped = like.skipped
     spool = new_store(like.listing.space)
     for batch in filter(len, batches):
-        is_sparse = len(batch.data) > 2 * (int(batch.lengths.sum()) + len(batch))
+        is_text = not isinstance(batch, IntegerBatch)
+        is_sparse = is_text and len(batch.data) > 2 * (int(batch.lengths.sum()) + len(batch))
         tokens.add(spool, batch.compacted() if is_sparse else batch)
         like.listing.space.advance()
     return tokens

@@ -12,9 +12,11 @@ import numpy as np
 from warmstart._job.model import VocabularySource
 from warmstart._vocab.batches import records as recs
 from warmstart._vocab.batches.batch import Batch
-from warmstart._vocab.batches.store import StoredBatch
+from warmstart._vocab.batches.integer_batch import IntegerType
+from warmstart._vocab.batches.store import Placed, stretches
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.formats.model import Listing
+from warmstart._vocab.sides.search import Search
 from warmstart._vocab.sides.token_list import TokenList
 
 
@@ -92,27 +94,30 @@ class Side:
     def num_tokens(self) -> int:
         return len(self.before) + self.tokens.count + len(self.after)
 
-    @property
-    def census(self) -> Counter[int]:
-        lengths = np.array([len(name) for name in (*self.before, *self.after)], np.int64)
-        return self.tokens.census + Counter(
-            recs.classes_of(lengths).tolist() if len(lengths) else []
-        )
+    def census(self, integers: IntegerType | None) -> Counter[int]:
+        """The most tokens in each class of records, as `pack` makes them."""
+        names = [*self.before, *self.after]
+        listed = self.tokens.census if integers is None else {recs.INTEGERS: self.num_tokens}
+        return Counter(listed) + (recs.census_of(Batch.of(names)) if names else Counter())
+
+    def parts(self, *, reserved: bool = True) -> Iterator[Placed]:
+        """Every reserved name and token, in row order, without reading them."""
+        if self.before and reserved:
+            yield Placed(Batch.of(self.before), 0)
+        start = self.listed_rows.start
+        for stored in self.tokens.stored:
+            yield Placed(stored, None if self.tokens.ids else start)
+            start += stored.count
+        if self.after and reserved:
+            yield Placed(Batch.of(self.after), self.after_rows.start)
 
     def listed(self) -> Iterator[Batch]:
         """The listed tokens, with their rows as ids."""
-        start = self.listed_rows.start
-        for batch in map(StoredBatch.read, self.tokens.stored):
-            yield batch if self.tokens.ids else batch.from_row(start)
-            start += len(batch)
+        return map(Placed.read, self.parts(reserved=False))
 
     def named(self) -> Iterator[Batch]:
         """Every reserved name and token, likewise, in row order."""
-        if self.before:
-            yield Batch.of(self.before).from_row(0)
-        yield from self.listed()
-        if self.after:
-            yield Batch.of(self.after).from_row(self.after_rows.start)
+        return map(Placed.read, self.parts())
 
     def first_from(self, row: int) -> Batch:
         """The first listed token at `row` or behind it, or else the last."""
@@ -142,19 +147,24 @@ class Side:
         tokens = [token for token in tokens if len(token) <= recs.MAX_TOKEN_BYTES]
         if not tokens:
             return {}
-        wanted, lengths = set(tokens), [len(token) for token in tokens]
-        packed = recs.pack(Batch.of(tokens).from_row(0))
-        hints = {size_class: recs.hashes_of(records) for size_class, records in packed}
         found: dict[bytes, int] = {}
-        for batch in self.named():
-            self.space.advance()
-            fitting = np.isin(batch.lengths, lengths)
-            if not fitting.any():
-                continue
-            for size_class, records in recs.pack(batch[fitting]):
-                alike = records[np.isin(recs.hashes_of(records), hints[size_class])]
-                for row, token in recs.unpack(alike).by_row():
-                    if token in wanted:
-                        choose = max if self.prefers_last(token) else min
-                        found[token] = choose(row, found.get(token, row))
-        return found
+
+        def take(rows: list[tuple[int, bytes]]) -> None:
+            for row, token in rows:
+                choose = max if self.prefers_last(token) else min
+                found[token] = choose(row, found.get(token, row))
+
+        search = Search(tokens, integer_type(self))
+        parts = filter(search.may_be_in, self.parts())
+        self.space.run(search, [*stretches(parts, 32 * self.space.batch_bytes)], take)
+        return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+def integer_type(*sides: Side) -> IntegerType | None:
+    """The type that holds all their listed tokens, if those were read as integers."""
+    bounds = [stored.bounds for side in sides for stored in side.tokens.stored]
+    if not bounds or None in bounds:
+        return None
+    if max(high for _, high in filter(None, bounds)) < 1 << 63:
+        return np.dtype(np.int64)
+    return np.dtype(np.uint64) if min(low for low, _ in filter(None, bounds)) >= 0 else None

@@ -13,7 +13,8 @@ from warmstart._core.arrays import Ids
 from warmstart._core.errors import BlankTokenError, EmptyVocabularyError, WindowError
 from warmstart._job.model import VocabularySource, token_bytes
 from warmstart._vocab.batches.batch import BLANK, Batch, batches_of
-from warmstart._vocab.batches.records import classes_of
+from warmstart._vocab.batches.integer_batch import IntegerBatch
+from warmstart._vocab.batches.records import bytes_of_records, census_of
 from warmstart._vocab.batches.spill import Column, Spool, values_at
 from warmstart._vocab.batches.store import StoredBatch, new_store, store_allowance
 from warmstart._vocab.batches.workspace import Workspace
@@ -56,9 +57,10 @@ class TokenList:
         return np.maximum(counts, 0)
 
     def add(self, spool: Spool, batch: Batch) -> None:
-        self.stored.append(StoredBatch(spool, batch))
+        census = census_of(batch)
+        self.stored.append(StoredBatch(spool, batch, bytes_of_records(census)))
         self.count += len(batch)
-        self.census += Counter(dict(enumerate(np.bincount(classes_of(batch.lengths)).tolist())))
+        self.census += census
         if batch.ids is not None:
             lowest = int(batch.ids[0]) if self.ids is None else self.ids.start
             self.ids = range(lowest, int(batch.ids[-1]) + 1)
@@ -108,12 +110,13 @@ def read_token_list(
         tokens.skipped += batch[: max(0, min(source.skip, _FEW) - total)].heads().tokens()
         start = max(0, source.skip - total)
         window = batch[start : None if stop is None else max(0, stop - total)]
-        if len(window) and window.lengths.min() == BLANK:
+        is_text = not isinstance(window, IntegerBatch)
+        if is_text and len(window) and window.lengths.min() == BLANK:
             index = int(window.lengths.argmin())
             blank = blank or (total + start + index + 1, int(window.numbers[index]))
             window = window[window.lengths != BLANK]
         if len(window):
-            check_token_size(listing, int(window.lengths.max()))
+            check_token_size(listing, int(window.lengths.max()) if is_text else 0)
             tokens.add(spool, window)
         total += len(batch)
         tokens.file_rows = total if batch.ids is None else int(batch.ids[-1]) + 1
