@@ -80,7 +80,7 @@ def remap(session: Session, /, **flags: Any) -> None:
 @click.option("--server", metavar="URL", help="Submit the jobs to this service, and wait.")
 @options.scratch
 @options.threads
-@click.option("--dask", metavar="ADDRESS", help="Move the rows on this Dask cluster.")
+@click.option("--dask", metavar="ADDRESS", help="Align and move the rows on this Dask cluster.")
 @options.dry_run
 @options.overwrite
 @options.as_json

@@ -1,7 +1,7 @@
 """The seam between vocabularies and the engine: which old row each new row takes."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,17 @@ class RowMap(Protocol):
 
     def holds_token(self, old_start: int, old_stop: int) -> NDArray[np.bool_]:
         """Which old rows are tokens or named reserved rows: no buckets, padding or gaps."""
+
+
+@runtime_checkable
+class SharedRowMap(RowMap, Protocol):
+    """A map that may lie where the workers of a cluster can read it."""
+
+    is_shared: bool
+    """Whether it does. Then it is picklable, and small."""
+
+    def missing_before(self, row: int) -> int:
+        """The MISSING rows ahead of a new row."""
 
 
 def remapped_shape(old: Tensor, maps: Mapping[int, RowMap]) -> Shape:

@@ -6,7 +6,8 @@ import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from warmstart._core.memory import returnable_bytes
 from warmstart._core.storage import Stage
 
 Result = TypeVar("Result", covariant=True)
+Place = TypeVar("Place")
 
 
 class Buffers:
@@ -36,6 +38,22 @@ class Task(Protocol[Result]):
     """A block's work. Given to a cluster it is picklable and repeatable, and its result small."""
 
     def run(self, buffers: Buffers) -> Result: ...
+
+
+@dataclass(frozen=True)
+class _Deferred(Generic[Place, Result]):
+    make: Callable[[Place], Task[Result]]
+    place: Place
+
+    def run(self, buffers: Buffers) -> Result:
+        return self.make(self.place).run(buffers)
+
+
+def tasks_at(
+    places: Iterable[Place], make: Callable[[Place], Task[Result]], *, deferred: bool
+) -> Iterator[Task[Result]]:
+    """A task for each place. One that is `deferred` is made where it runs, in any order."""
+    return (_Deferred(make, place) if deferred else make(place) for place in places)
 
 
 class Runner(Protocol):

@@ -16,6 +16,7 @@ from warmstart._planner.job_memory import job_memory
 from warmstart._storage.local.storage import nearest_folder
 from warmstart._storage.router import Router
 from warmstart._storage.scratch import Scratch
+from warmstart._vocab.batches.workspace import Cluster
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class JobContext:
     monitor: Monitor
     findings: Findings
     started: float = field(default_factory=time.monotonic)
+    cluster: Cluster | None = None
 
     def unrecorded_storage(self) -> Router:
         """A storage for looking at earlier outputs, which must not count as inputs."""

@@ -67,6 +67,7 @@ def _limits(context: JobContext, outputs: Sequence[Output], records: int) -> Lim
     overhead = _transfer_memory(context, outputs) + records * RECORD_BYTES
     memory, rows = context.budget.available() - overhead, context.job.max_rows_in_memory or MAX_ROWS
     if context.settings.dask:
+        memory -= context.cluster.library_memory if context.cluster else 0
         return Limits(memory, 1, rows, on_cluster=True)
     return Limits(memory, context.settings.thread_count, rows)
 

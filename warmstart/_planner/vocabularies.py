@@ -26,7 +26,8 @@ from warmstart._planner.stacks.sizes import offered
 from warmstart._vocab.align import align_vocabulary, minimum_memory
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace
-from warmstart._vocab.needs import memory_for_vocabularies
+from warmstart._vocab.needs import library_memory, memory_for_vocabularies
+from warmstart._vocab.sides.cluster import suits_a_cluster
 from warmstart._vocab.sides.reserved import IndexedAxis
 from warmstart._vocab.stored.collision import CollisionVocabulary
 from warmstart._vocab.stored.vocabulary import StoredVocabulary
@@ -95,6 +96,11 @@ def align_all(
         space.moves_rows = bool(tensors)
         if name in stored:
             return stored[name].align(space, axis)
+        if (cluster := context.cluster) and suits_a_cluster(vocabulary, storage):
+            space.cluster, space.scratch, space.threads = cluster, cluster.scratch, 1
+            cluster.library_memory = max(
+                cluster.library_memory, library_memory(vocabulary, storage)
+            )
         return align_vocabulary(name, vocabulary, space, axis)
 
     def stacks(name: str, num_rows: int) -> str:

@@ -25,6 +25,11 @@ def stated_destinations(job: Job) -> Destinations | None:
     return Destinations(urls[-1], outermost, frozenset(), manifest_url(urls[-1], False))
 
 
+def aligning_attempt(attempt: str) -> str:
+    """The name under which an attempt stages what a cluster makes while aligning."""
+    return f"{attempt}-align"
+
+
 def destinations_of(outputs: Sequence[Output]) -> Destinations:
     urls = [url for output in outputs for url in output.layout.destinations]
     folders = frozenset(o.layout.destinations[0] for o in outputs if o.layout.is_folder)

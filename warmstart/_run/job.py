@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from warmstart._core.errors import JobError, OutputExistsError
@@ -21,7 +22,7 @@ from warmstart._planner.reporting import planned_report
 from warmstart._planner.scheduling import Schedules, schedule_outputs
 from warmstart._planner.sources import Sources
 from warmstart._planner.vocabularies import AlignedRows
-from warmstart._run.destinations import destinations_of, stated_destinations
+from warmstart._run.destinations import aligning_attempt, destinations_of, stated_destinations
 from warmstart._run.existing import clear_way, once_published, prepare_destinations
 from warmstart._run.manifest import read_manifest
 from warmstart._run.provenance import input_fingerprints, make_manifest
@@ -45,6 +46,8 @@ def clear_attempt(job: Job, settings: Settings) -> None:
     job, storage = located(job, settings)
     if destinations := stated_destinations(job):
         storage.recover(destinations, settings.attempt)
+        if settings.dask:
+            storage.recover(destinations, aligning_attempt(settings.attempt))
 
 
 def publishing_attempt(job: Job, settings: Settings) -> str | None:
@@ -63,7 +66,7 @@ def run_job(job: Job, settings: Settings) -> Report:
     with job_context(job, settings) as context, ExitStack() as cleanup:
         if report := prepare_destinations(context):
             return report
-        runner = cleanup.enter_context(closing(_runner(context)))
+        context, runner = _with_runner(context, cleanup)
         plan = make_plan(context, expand(context))
         if settings.keep_tokens and not job.dry_run and not context.findings.doubts:
             for name, aligned in plan.vocabularies.items():
@@ -88,12 +91,17 @@ def expand(context: JobContext) -> Expansion:
     return Expansion(Sources.open(context.job, context.storage))
 
 
-def _runner(context: JobContext) -> Runner:
-    if context.settings.dask and not context.job.dry_run:
-        from warmstart._engine.dask.runner import DaskRunner
+def _with_runner(context: JobContext, cleanup: ExitStack) -> tuple[JobContext, Runner]:
+    if not context.settings.dask or context.job.dry_run:
+        return context, cleanup.enter_context(closing(ThreadRunner()))
+    from warmstart._engine.dask.runner import DaskRunner
+    from warmstart._run.cluster import DaskCluster
 
-        return DaskRunner(context.settings.dask, context.storage)
-    return ThreadRunner()
+    runner = cleanup.enter_context(closing(DaskRunner(context.settings.dask, context.storage)))
+    # Only an output shows which storage the workers share.
+    stated = stated_destinations(context.job)
+    cluster = DaskCluster(context, runner, stated, cleanup) if stated else None
+    return replace(context, cluster=cluster), runner
 
 
 def write_plan(context: JobContext, plan: Plan, runner: Runner) -> Report:

@@ -26,6 +26,7 @@ from warmstart._vocab.join.prefix import match_prefix
 from warmstart._vocab.join.row_map import ArrayRowMap
 from warmstart._vocab.join.scratch_map import ScratchRowMap
 from warmstart._vocab.needs import library_memory, memory_for_vocabularies
+from warmstart._vocab.sides.cluster import read_on_cluster
 from warmstart._vocab.sides.reserved import IndexedAxis, new_side, old_side, padded
 from warmstart._vocab.sides.side import Side
 from warmstart._vocab.sides.token_list import TokenList, read_token_list
@@ -122,6 +123,9 @@ def read_both(
 ) -> tuple[TokenList, TokenList]:
     """Read two vocabularies. If both are faulty, the error is the old one's."""
     labels = [f"`{side}` of vocabulary {name!r}" for side in ("old", "new")]
+    if space.cluster:
+        old_tokens, new_tokens = read_on_cluster([old, new], labels, space)
+        return old_tokens, new_tokens
     # Other formats hold the interpreter's lock, or much of the memory, while they are parsed.
     if space.threads == 1 or not all(
         s.path and format_of(s) in ("text", "npy") for s in (old, new)

@@ -1,4 +1,4 @@
-"""Running tasks on the workers of a Dask cluster. Only ids and checksums pass through here."""
+"""Running tasks on the workers of a Dask cluster. No rows and no tokens pass through here."""
 
 import queue
 import time
@@ -15,7 +15,14 @@ from warmstart._core.errors import (
     error_for_code,
 )
 from warmstart._core.storage import Stage
-from warmstart._engine.dask.tasks import Envelope, Packer, TaskOutcome, end_job, perform
+from warmstart._engine.dask.tasks import (
+    Envelope,
+    Packer,
+    TaskMonitor,
+    TaskOutcome,
+    end_job,
+    perform,
+)
 from warmstart._engine.runner import Result, Task
 from warmstart._storage.router import Router
 
@@ -61,10 +68,16 @@ class DaskRunner:
             raise
 
     def start(self, stage: Stage, while_waiting: Callable[[], None]) -> None:
+        """It may be called again, for another stage, once the tasks so far have ended."""
         self._while_waiting = while_waiting
         self._envelope = Envelope(stage, self._storage)
         # A worker that can read this sees the same storage.
         stage.put_spill(self._envelope.job, b"\0")
+
+    @property
+    def task_monitor(self) -> TaskMonitor:
+        assert self._envelope is not None, "start comes first"
+        return TaskMonitor(self._envelope.job)
 
     def run(self, tasks: Iterable[Task[Result]], workers: int) -> Iterator[Result]:
         """`workers` needs no heed, since every Dask worker runs one task at a time."""

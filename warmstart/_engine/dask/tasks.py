@@ -17,8 +17,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from warmstart import __version__
-from warmstart._core.errors import ClusterError, InputChangedError, WarmstartError
+from warmstart._core.errors import CancelledError, ClusterError, InputChangedError, WarmstartError
 from warmstart._core.memory import release_freed_memory
+from warmstart._core.monitor import Unmonitored
 from warmstart._core.sizes import KIB
 from warmstart._core.storage import FileInfo, Stage
 from warmstart._engine.runner import Buffers, Task
@@ -147,6 +148,17 @@ _one_at_a_time = threading.Lock()
 """Each task is planned for the whole budget, however many threads its worker has."""
 _visit: _Visit | None = None
 _ended: deque[str] = deque(maxlen=1024)
+
+
+@dataclass(frozen=True)
+class TaskMonitor(Unmonitored):
+    """Lets a long task give up once its job has ended."""
+
+    job: str
+
+    def advance(self, phase: str, done: int, total: int) -> None:
+        if self.job in _ended:
+            raise CancelledError("The job has ended.")
 
 
 def perform(envelope: Envelope, packed: bytes) -> TaskOutcome:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from warmstart._core.arrays import Array, Ids
 from warmstart._core.boxes import Box, contiguous_shape, grid, shape_of, whole, with_axis
 from warmstart._core.fill import Fill
-from warmstart._core.row_map import MISSING, PADDING, RowMap
+from warmstart._core.row_map import MISSING, PADDING, RowMap, SharedRowMap
 
 _FILL_ELEMENTS = 1 << 16
 
@@ -28,7 +28,10 @@ class Picks:
 
 
 class MapCursor:
-    """Cuts maps into picks. On each axis a box repeats the last, follows it, or starts at 0."""
+    """Cuts maps into picks. On each axis a box repeats the last, follows it, or starts at 0.
+
+    Shared maps can be cut anywhere.
+    """
 
     def __init__(self, maps: Mapping[int, RowMap], first_row: int = 0) -> None:
         """No row ahead of `first_row` is MISSING."""
@@ -38,8 +41,10 @@ class MapCursor:
 
     def along(self, axis: int, part: slice) -> Picks:
         if part != self._ranges[axis]:
-            assert part.start in (0, self._ranges[axis].stop)
-            before = self._picks[axis].missing_after if part.start else 0
+            if part.start in (0, self._ranges[axis].stop):
+                before = self._picks[axis].missing_after if part.start else 0
+            else:
+                before = cast(SharedRowMap, self._maps[axis]).missing_before(part.start)
             self._ranges[axis] = part
             self._picks[axis] = Picks(self._maps[axis].old_ids(part.start, part.stop), before)
         return self._picks[axis]

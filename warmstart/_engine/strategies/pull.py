@@ -7,6 +7,7 @@ runs, an order that is kept, or columns that move within their rows.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from warmstart._core.tensor import MERGE_GAP_BYTES, Tensor
 from warmstart._engine.execution import Execution
 from warmstart._engine.filling import FillSource, reading_unit
 from warmstart._engine.limits import BLOCK_BYTES, FILL_BYTES, ID_BYTES, Cost, Limits, share_out
-from warmstart._engine.runner import Buffers
+from warmstart._engine.runner import Buffers, Task, tasks_at
 from warmstart._engine.strategies.gaps import MapCursor, Picks, fill_gaps
 from warmstart._engine.strategies.table import SourceRow, Table
 from warmstart._engine.sums import BlockSums, SumOrder
@@ -120,6 +121,12 @@ class _PullBlock:
         return Written(size, checksum)
 
 
+def _pull_block(
+    source: Tensor, target: Target, cursor: MapCursor, fill: Fill | None, row_by_row: bool, box: Box
+) -> _PullBlock:
+    return _PullBlock(source, box, target, cursor.picks(box), fill, row_by_row=row_by_row)
+
+
 @dataclass(frozen=True)
 class Pull:
     table: Table
@@ -146,15 +153,16 @@ class Pull:
     def write_area(
         self, area: Box, cursor: MapCursor, target: Target, filler: FillSource, execution: Execution
     ) -> Iterator[Written]:
-        source, fill = self.table.source, filler.fill()
-        tasks = (
-            _PullBlock(source, box, target, cursor.picks(box), fill, row_by_row=self.row_by_row)
-            for box in grid(area, self.block)
-        )
+        table = self.table
+        make = partial(_pull_block, table.source, target, cursor, filler.fill(), self.row_by_row)
+        tasks = tasks_at(grid(area, self.block), make, deferred=table.is_deferred)
         yield from self._results(tasks, filler, execution)
 
     def _results(
-        self, tasks: Iterator[_PullBlock], filler: FillSource, execution: Execution
+        self,
+        tasks: Iterator[Task[tuple[Written, BlockSums | None]]],
+        filler: FillSource,
+        execution: Execution,
     ) -> Iterator[Written]:
         for written, sums in execution.runner.run(tasks, self.workers):
             filler.add(sums)

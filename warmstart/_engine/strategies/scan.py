@@ -1,18 +1,20 @@
 """Reading the wanted old rows once, in stored order: the first half of a gather or two passes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from warmstart._core.arrays import Array, Ids
 from warmstart._core.boxes import ranges, row_box, shape_of
+from warmstart._core.row_map import RowMap
 from warmstart._core.tensor import Tensor
 from warmstart._engine.execution import Execution
 from warmstart._engine.filling import FillSource, reading_unit
 from warmstart._engine.limits import ID_BYTES, Limits, Share, share_out
-from warmstart._engine.runner import Buffers
+from warmstart._engine.runner import Buffers, tasks_at
 from warmstart._engine.strategies.table import Table
 from warmstart._engine.sums import BlockSums, SumOrder
 
@@ -39,7 +41,13 @@ class _ScanStretch:
     sum_order: SumOrder | None
     receiver: Receiver
 
+    @property
+    def is_idle(self) -> bool:
+        return not len(self.old_ids) and not self.sum_order
+
     def run(self, buffers: Buffers) -> tuple[int, BlockSums | None]:
+        if self.is_idle:
+            return 0, None
         source, count = self.source, len(self.old_ids)
         box = row_box(source.shape, self.rows.start, self.rows.stop)
         old = buffers.array("old", shape_of(box), source.dtype)
@@ -60,6 +68,19 @@ class _ScanStretch:
             np.take(old, places[order], axis=0, out=wanted[:count], mode="clip")
             self.receiver.receive(wanted[:count], self.new_ids)
         return count, sums
+
+
+def _scan_stretch(
+    source: Tensor,
+    row_map: RowMap,
+    columns: Ids | None,
+    receiver_for: Callable[[int, Ids], Receiver],
+    place: tuple[int, slice, SumOrder | None],
+) -> _ScanStretch:
+    stretch, rows, order = place
+    old_ids, new_ids = row_map.pairs(rows.start, rows.stop)
+    receiver = receiver_for(stretch, new_ids)
+    return _ScanStretch(source, rows, old_ids, new_ids, columns, order, receiver)
 
 
 def plan_scan(table: Table, limits: Limits, wanted_bytes: int) -> Share:
@@ -96,15 +117,14 @@ def scan(
     """Hand every copied row to the receiver of its stretch. Counts as half the table's work."""
     row_map = table.maps[0]
     columns = table.maps[1].old_ids(0, table.shape[1]) if 1 in table.maps else None
-
-    def tasks() -> Iterator[_ScanStretch]:
-        for stretch, rows in enumerate(ranges(0, row_map.num_old, share.rows)):
-            old_ids, new_ids = row_map.pairs(rows.start, rows.stop)
-            order = filler.order_for(rows)
-            if len(old_ids) or order:
-                receiver = receiver_for(stretch, new_ids)
-                yield _ScanStretch(table.source, rows, old_ids, new_ids, columns, order, receiver)
-
-    for count, sums in execution.runner.run(tasks(), share.workers):
+    make = partial(_scan_stretch, table.source, row_map, columns, receiver_for)
+    stretches = enumerate(ranges(0, row_map.num_old, share.rows))
+    places = ((stretch, rows, filler.order_for(rows)) for stretch, rows in stretches)
+    tasks = (
+        task
+        for task in tasks_at(places, make, deferred=table.is_deferred)
+        if not (isinstance(task, _ScanStretch) and task.is_idle)
+    )
+    for count, sums in execution.runner.run(tasks, share.workers):
         filler.add(sums)
         execution.advance(table.nbytes / 2 * count / row_map.num_copied)

@@ -8,7 +8,7 @@ The planner of a pass hands out places; the transfers that it returns do the I/O
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
@@ -17,9 +17,7 @@ import numpy as np
 from warmstart._core.arrays import Ids
 from warmstart._core.storage import Sink, Stage
 from warmstart._storage.scratch import ScratchFile
-
-_PARALLEL_FETCHES = 8
-
+from warmstart._storage.staged import READS_AT_ONCE
 
 Transfer = Callable[[memoryview], None]
 """Stores a stretch's rows, or fetches a block's. Picklable for a cluster."""
@@ -112,28 +110,37 @@ class SpillInScratch:
         return spans.fetch
 
 
-def _fetch_staged(
-    stage: Stage, names: list[str], offsets: Ids, sizes: Ids, out: memoryview
-) -> None:
-    parts = _parts(out, offsets, sizes)
-    with ThreadPoolExecutor(_PARALLEL_FETCHES) as pool:
-        list(pool.map(lambda name, part: stage.read_spill(name, *part), names, parts))
-
-
+@dataclass(frozen=True)
 class SpillOnStage:
-    """As in scratch, but a file for each stretch, where every machine of a cluster finds it."""
+    """As in scratch, but a file for each stretch, where every machine of a cluster finds it.
 
-    def __init__(self, stage: Stage, row_bytes: int, stretch_rows: int, stretches: int) -> None:
-        self._stage, self._row_bytes, self._stretch_rows = stage, row_bytes, stretch_rows
-        self._prefix = os.urandom(4).hex()
-        self._next = np.zeros(stretches, np.int64)
+    Another file says where each block's rows start in it, so tasks can be made in any order.
+    """
+
+    stage: Stage
+    row_bytes: int
+    stretch_rows: int
+    block_rows: int
+    blocks: int
+    prefix: str = field(default_factory=lambda: os.urandom(4).hex())
 
     def writer(self, stretch: int, new_ids: Ids) -> Transfer:
-        return partial(self._stage.put_spill, f"{self._prefix}-{stretch}")
+        sizes = np.bincount(new_ids // self.block_rows, minlength=self.blocks) * self.row_bytes
+        return partial(self._store, f"{self.prefix}-{stretch}", sizes.cumsum() - sizes)
 
     def reader(self, block: int, old_ids: Ids) -> Transfer:
-        stretches, counts = _count(old_ids[old_ids >= 0], self._stretch_rows)
-        names = [f"{self._prefix}-{stretch}" for stretch in stretches.tolist()]
-        offsets, sizes = self._next[stretches], counts * self._row_bytes
-        self._next[stretches] += sizes
-        return partial(_fetch_staged, self._stage, names, offsets, sizes)
+        stretches, counts = _count(old_ids[old_ids >= 0], self.stretch_rows)
+        return partial(self._fetch, block, stretches, counts * self.row_bytes)
+
+    def _store(self, name: str, starts: Ids, partitioned: memoryview) -> None:
+        self.stage.put_spill(name, partitioned)
+        self.stage.put_spill(f"{name}-starts", starts.astype("<i8").tobytes())
+
+    def _fetch(self, block: int, stretches: Ids, sizes: Ids, out: memoryview) -> None:
+        def fetch(stretch: int, part: memoryview) -> None:
+            name, start = f"{self.prefix}-{stretch}", memoryview(bytearray(8))
+            self.stage.read_spill(f"{name}-starts", 8 * block, start)
+            self.stage.read_spill(name, int.from_bytes(start, "little"), part)
+
+        with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+            list(pool.map(lambda part: fetch(*part), _parts(out, stretches, sizes)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from warmstart._core.arrays import Array
 from warmstart._core.boxes import Box, Shape
 from warmstart._core.fill import Fill
-from warmstart._core.row_map import RowMap, remapped_shape
+from warmstart._core.row_map import RowMap, SharedRowMap, remapped_shape
 from warmstart._core.tensor import Tensor
 from warmstart._engine.limits import Share
 
@@ -34,6 +34,12 @@ class Table:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.source.dtype.itemsize
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether each task reads its own part of the map, on the worker that runs it."""
+        rows = self.maps.get(0)
+        return len(self.maps) == 1 and isinstance(rows, SharedRowMap) and rows.is_shared
 
     @property
     def column_memory(self) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from warmstart._engine.limits import (
     Share,
     share_out,
 )
-from warmstart._engine.runner import Buffers
+from warmstart._engine.runner import Buffers, tasks_at
 from warmstart._engine.strategies.gaps import MapCursor, Picks, fill_gaps
 from warmstart._engine.strategies.scan import plan_scan, scan
 from warmstart._engine.strategies.spills import (
@@ -68,6 +69,10 @@ class _Partitioning:
         self.store(bytes_of(rows))
 
 
+def _partitioning(spill: Spill, block_rows: int, stretch: int, new_ids: Ids) -> _Partitioning:
+    return _Partitioning(block_rows, spill.writer(stretch, new_ids))
+
+
 @dataclass(frozen=True)
 class _OrderBlock:
     box: Box
@@ -99,6 +104,21 @@ class _OrderBlock:
             yield self.target.write(box, piece)
 
 
+def _order_block(
+    spill: Spill,
+    cursor: MapCursor,
+    dtype: np.dtype[np.generic],
+    piece_rows: int,
+    fill: Fill | None,
+    target: Target,
+    place: tuple[int, Box],
+) -> _OrderBlock:
+    block, box = place
+    picks = cursor.picks(box)
+    fetch = spill.reader(block, picks[0].old_ids)
+    return _OrderBlock(box, dtype, picks, fetch, piece_rows, fill, target)
+
+
 @dataclass(frozen=True)
 class TwoPass:
     table: Table
@@ -112,39 +132,30 @@ class TwoPass:
         table, block_rows = self.table, self.ordering.rows
         with ExitStack() as cleanup:
             spill = self._open_spill(target, execution, cleanup)
-
-            def partitioner(stretch: int, new_ids: Ids) -> _Partitioning:
-                return _Partitioning(block_rows, spill.writer(stretch, new_ids))
-
+            partitioner = partial(_partitioning, spill, block_rows)
             scan(table, self.partitioning, partitioner, filler, execution)
-            tasks = self._order_tasks(spill, filler.fill(), target)
+            boxes = grid(whole(table.shape), (block_rows, *table.shape[1:]))
+            parts = spill, MapCursor(table.maps), table.source.dtype, self.piece_rows, filler.fill()
+            make = partial(_order_block, *parts, target)
+            tasks = tasks_at(enumerate(boxes), make, deferred=table.is_deferred)
             for written in execution.runner.run(tasks, self.ordering.workers):
                 execution.advance(written.size / 2)
                 yield written
 
     def _open_spill(self, target: Target, execution: Execution, cleanup: ExitStack) -> Spill:
         table, row_bytes = self.table, self.table.row_bytes
+        blocks = -(-table.shape[0] // self.ordering.rows)
         if not self.cost.scratch:
             assert isinstance(target, FileTarget)
-            blocks = -(-table.shape[0] // self.ordering.rows)
             return SpillInOutput(target.sink, target.offset, row_bytes, self.ordering.rows, blocks)
-        stretches = -(-table.source.shape[0] // self.partitioning.rows)
         if self.on_cluster:
             assert execution.stage is not None
-            return SpillOnStage(execution.stage, row_bytes, self.partitioning.rows, stretches)
+            return SpillOnStage(
+                execution.stage, row_bytes, self.partitioning.rows, self.ordering.rows, blocks
+            )
+        stretches = -(-table.source.shape[0] // self.partitioning.rows)
         file = cleanup.enter_context(closing(execution.scratch.create()))
         return SpillInScratch(file, row_bytes, self.partitioning.rows, stretches)
-
-    def _order_tasks(
-        self, spill: Spill, fill: Fill | None, target: Target
-    ) -> Iterator[_OrderBlock]:
-        table = self.table
-        cursor = MapCursor(table.maps)
-        boxes = grid(whole(table.shape), (self.ordering.rows, *table.shape[1:]))
-        for block, box in enumerate(boxes):
-            picks = cursor.picks(box)
-            fetch = spill.reader(block, picks[0].old_ids)
-            yield _OrderBlock(box, table.source.dtype, picks, fetch, self.piece_rows, fill, target)
 
 
 def _piece_rows(table: Table, limits: Limits) -> int:

@@ -35,13 +35,20 @@ def memory_to_join(record_bytes: int) -> int:
 
 
 class Cluster(Protocol):
-    """Other machines, which share an alignment's scratch."""
+    """Other machines that can do an alignment's tasks."""
+
+    library_memory: int
+    """What they still hold of the libraries that they have read vocabularies with."""
+
+    @property
+    def scratch(self) -> Scratch:
+        """The scratch that they share."""
 
     @property
     def monitor(self) -> Monitor:
         """What a task reports to there. It raises once the job has ended."""
 
-    def run(self, tasks: Iterable[Any], workers: int) -> Iterator[Any]: ...
+    def run(self, tasks: Iterable[Any], while_waiting: Callable[[], None]) -> Iterator[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -152,7 +159,7 @@ class Workspace:
             self.advance(share / len(items))
 
         if self.cluster:
-            for result in self.cluster.run((_Call(work, item) for item in items), 1):
+            for result in self.cluster.run((_Call(work, item) for item in items), self.advance):
                 finish(pickle.loads(result))
         elif len(items) == 1:
             finish(work(items[0]))
