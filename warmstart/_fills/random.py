@@ -6,6 +6,7 @@ generator of its own, so any run of cells can be drawn without drawing those bef
 
 import hashlib
 import math
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -27,6 +28,7 @@ _TILE = 1 << 15
 _TRUNCATION = 2
 """In standard deviations, as in TensorFlow and Keras."""
 _REACH = {"normal": (-6, 6), "truncated_normal": (-_TRUNCATION, _TRUNCATION), "uniform": (0, 1)}
+_last = threading.local()
 
 
 def _require_floats(name: str, old: Tensor) -> None:
@@ -60,9 +62,18 @@ class _Noise:
         out = np.empty(math.prod(shape_of(box)), self._precision)
         for cells in ranges(start, start + len(out), _TILE):
             tile, skipped = divmod(cells.start, _TILE)
-            values = self._draw_tile(axis, tile, skipped + cells.stop - cells.start)
-            out[cells.start - start : cells.stop - start] = values[skipped:]
+            values = self._tile(axis, tile)[skipped:]
+            out[cells.start - start : cells.stop - start] = values[: cells.stop - cells.start]
         return out.reshape(shape_of(box))
+
+    def _tile(self, axis: int, tile: int) -> Array:
+        """A thread keeps its last tile, since its next cells mostly start there."""
+        key = self, axis, tile
+        if getattr(_last, "key", None) != key:
+            count = min(_TILE, math.prod(self._shapes[axis]) - tile * _TILE)
+            _last.values, _last.key = self._draw_tile(axis, tile, count), key
+        values: Array = _last.values
+        return values
 
     def _draw_tile(self, axis: int, tile: int, count: int) -> Array:
         """The first `count` values of a tile."""

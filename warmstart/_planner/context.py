@@ -46,6 +46,8 @@ class JobContext:
     findings: Findings
     started: float = field(default_factory=time.monotonic)
     cluster: Cluster | None = None
+    reads_ahead: bool = False
+    """Whether this process is about to read the sources' rows."""
 
     def unrecorded_storage(self) -> Router:
         """A storage for looking at earlier outputs, which must not count as inputs."""
@@ -74,6 +76,7 @@ def job_context(
         with collected() as findings, budget.in_force(lambda: job_memory(job, storage)):
             yield JobContext(job, settings, storage, scratch, budget, monitor, findings)
     finally:
+        storage.read_ahead([])
         if not keep_scratch:
             scratch.close()
 

@@ -10,6 +10,7 @@ from warmstart._core.findings import notice
 from warmstart._core.layout import Layout, OutputTensor, PackedFile
 from warmstart._core.sizes import MIB
 from warmstart._core.urls import child
+from warmstart._engine.execution import Step
 from warmstart._engine.steps import RemapStep
 from warmstart._job.model import Job
 from warmstart._planner.context import JobContext
@@ -29,6 +30,12 @@ class Output:
     layout: Layout
     tensors: dict[str, PlannedTensor] | None
     """By their names in this output."""
+
+    @property
+    def steps(self) -> list[Step]:
+        """In the order of writing."""
+        names = (*self.layout.chunked, *self.layout.packed_tensors)
+        return [self.tensors[name].step for name in names] if self.tensors else []
 
 
 def lay_out(context: JobContext, plan: Plan) -> list[Output]:

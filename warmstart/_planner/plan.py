@@ -16,6 +16,7 @@ from warmstart._planner.checks.left_behind import check_left_behind
 from warmstart._planner.checks.stale_entries import check_entries
 from warmstart._planner.context import JobContext
 from warmstart._planner.layer_names import with_tensor_names
+from warmstart._planner.reading_ahead import spans_while_aligning
 from warmstart._planner.selection import Selection, select
 from warmstart._planner.sources import Sources
 from warmstart._planner.stacks.sizes import check_sizes, indexed_axes
@@ -84,6 +85,8 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
         check_left_behind(kept, others.without(doubted), dict([*sizes.items(), *stacks.items()]))
         check_absent_chunks(context, sources, kept, bound)
 
+    if context.reads_ahead:
+        context.storage.read_ahead(spans_while_aligning(context, kept.values()))
     try:
         own = align_all(context, kept, indexed, stored.vocabularies)
     except VocabularyError:  # The refusal lists what else is known.

@@ -18,13 +18,14 @@ from warmstart._job.settings import Settings
 from warmstart._planner.context import JobContext, job_context, located
 from warmstart._planner.outputs import Output, lay_out
 from warmstart._planner.plan import Expansion, Plan, make_plan
+from warmstart._planner.reading_ahead import spans_while_moving
 from warmstart._planner.reporting import planned_report
 from warmstart._planner.scheduling import Schedules, schedule_outputs
 from warmstart._planner.sources import Sources
 from warmstart._planner.vocabularies import AlignedRows
 from warmstart._run.destinations import aligning_attempt, destinations_of, stated_destinations
 from warmstart._run.existing import clear_way, once_published, prepare_destinations
-from warmstart._run.manifest import read_manifest
+from warmstart._run.manifest import manifest_url, read_manifest
 from warmstart._run.provenance import input_fingerprints, make_manifest
 from warmstart._run.replacing import refuse_inputs, refuse_other_files
 from warmstart._run.reuse import reused_report
@@ -67,6 +68,7 @@ def run_job(job: Job, settings: Settings) -> Report:
         if report := prepare_destinations(context):
             return report
         context, runner = _with_runner(context, cleanup)
+        context = replace(context, reads_ahead=_will_read_rows(context))
         plan = make_plan(context, expand(context))
         if settings.keep_tokens and not job.dry_run and not context.findings.doubts:
             for name, aligned in plan.vocabularies.items():
@@ -102,6 +104,15 @@ def _with_runner(context: JobContext, cleanup: ExitStack) -> tuple[JobContext, R
     stated = stated_destinations(context.job)
     cluster = DaskCluster(context, runner, stated, cleanup) if stated else None
     return replace(context, cluster=cluster), runner
+
+
+def _will_read_rows(context: JobContext) -> bool:
+    job, storage = context.job, context.unrecorded_storage()
+    if not job.output or job.dry_run or context.settings.dask:
+        return False
+    # An output that is there will be reused, or is in the way.
+    manifests = (storage.find(manifest_url(job.output, is_folder)) for is_folder in (True, False))
+    return job.overwrite or not any(manifests)
 
 
 def write_plan(context: JobContext, plan: Plan, runner: Runner) -> Report:
@@ -146,6 +157,8 @@ def _publish(
     report: Report,
 ) -> Report:
     attempt, monitor = context.settings.attempt, context.monitor
+    if context.reads_ahead:
+        context.storage.read_ahead(spans_while_moving(s for o in outputs for s in o.steps))
     transaction = context.storage.begin(destinations, attempt, context.job.overwrite, monitor)
     # The runner closes first, so that no task writes to a staging that is being removed.
     with closing(transaction), closing(runner):

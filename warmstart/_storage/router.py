@@ -11,6 +11,7 @@ from warmstart._core.errors import OutsideRootsError, StorageError, UnsupportedE
 from warmstart._core.monitor import Monitor
 from warmstart._core.storage import Destinations, FileInfo, Storage, Transaction
 from warmstart._core.urls import is_remote, is_within, resolve
+from warmstart._storage.local.read_ahead import ReadAhead, Span
 from warmstart._storage.local.storage import LocalStorage
 
 
@@ -28,6 +29,7 @@ class Router:
         self._roots = None if roots is None else [real_location(resolve(root)) for root in roots]
         self._readable: list[str] = []
         self._local = LocalStorage()
+        self._ahead: ReadAhead | None = None
         self._lock = threading.Lock()
         self.bytes_read = 0
         self.files_read: dict[str, FileInfo] = {}
@@ -76,8 +78,17 @@ class Router:
             yield file
 
     def read_into(self, file: FileInfo, spans: Ids, out: memoryview) -> None:
+        if (ahead := self._ahead) and len(spans):
+            ahead.note(file, int(spans[0, 0]))
         self._backend(file.url).read_into(file, spans, out)
         self.count_reads(len(out), [file])
+
+    def read_ahead(self, spans: Sequence[Span]) -> None:
+        """Say what is to be read next, in order, in place of what was said. End with none."""
+        if self._ahead:
+            self._ahead.close()
+        local = [span for span in spans if not is_remote(span[0].url)]
+        self._ahead = ReadAhead(local) if local else None
 
     def count_reads(self, size: int, files: Iterable[FileInfo]) -> None:
         """Add reads that were made here, or by a worker of a cluster."""

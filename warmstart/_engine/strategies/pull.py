@@ -55,6 +55,10 @@ def _read_rows(
             count = int(places[stop - 1]) + 1 - new
             source.read_into(with_axis(box, 0, old, old + count), out[new : new + count])
         return
+    if (wanted[1:] >= wanted[:-1]).all():
+        # A row that is no copy repeats its neighbour, so that all land in their places at once.
+        source.take_into(np.maximum.accumulate(np.maximum(old_ids, wanted[0])), out, max_rows)
+        return
     order = np.argsort(wanted, kind="stable")
     ascending = buffers.array("sorted", (len(order), *out.shape[1:]), out.dtype)
     source.take_into(wanted[order], ascending, max_rows)
