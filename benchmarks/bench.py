@@ -27,6 +27,8 @@ class Bench:
     folder: Path
     repeats: int
     scale: float
+    baseline: Path | None = None
+    """A checkout of another version, to compare CPU time with."""
     verdicts: list[tuple[str, str, str, str]] = field(default_factory=list)
 
     @property
@@ -58,11 +60,12 @@ class Bench:
                 name,
                 f"{timing.seconds:.2f}",
                 " ".join(f"{run.seconds:.2f}" for run in timing.runs),
+                f"{timing.cpu_seconds:.2f}",
                 f"{timing.peak / MIB:,.0f}" if timing.peak else "",
             )
             for name, timing in timings.items()
         ]
-        print_table((title, "Median, s", "Each run, s", "Peak RSS, MiB"), rows)
+        print_table((title, "Median, s", "Each run, s", "CPU, s", "Peak RSS, MiB"), rows)
 
     def verdict(self, figure: str, measured: str, target: str, passed: bool) -> None:
         self.verdicts.append((figure, measured, target, "pass" if passed else "MISS"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -29,6 +30,8 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     inputs: Sequence[Path] = ()
     """Files and folders that are read into the page cache before each run, off the clock."""
+    uncached: Sequence[Path] = ()
+    """Files that are dropped from it instead."""
     check: Callable[["Run"], None] | None = None
     """Raises if the output is wrong. Called in the last round, off the clock."""
 
@@ -38,6 +41,7 @@ class Run:
     seconds: float
     peak: int | None
     stdout: str
+    cpu_seconds: float
 
     @property
     def report(self) -> dict[str, Any]:
@@ -53,6 +57,10 @@ class Timing:
         return statistics.median(run.seconds for run in self.runs)
 
     @property
+    def cpu_seconds(self) -> float:
+        return statistics.median(run.cpu_seconds for run in self.runs)
+
+    @property
     def peak(self) -> int:
         """The highest of the runs, since a budget must hold every time."""
         return max(run.peak or 0 for run in self.runs)
@@ -66,7 +74,7 @@ def warmstart(job: Mapping[str, object], *flags: str, **options: Any) -> Command
 def run_once(command: Command, *, flush: bool = True) -> Run:
     with tempfile.NamedTemporaryFile("r") as peak:
         launcher = [sys.executable, "-P", HERE / "peak.py", peak.name] if command.is_python else []
-        started = time.perf_counter()
+        started, spent = time.perf_counter(), _cpu_seconds()
         process = subprocess.run(
             [str(argument) for argument in (*launcher, *command.arguments)],
             input=command.stdin,
@@ -80,7 +88,14 @@ def run_once(command: Command, *, flush: bool = True) -> Run:
         if process.returncode:
             words = " ".join(map(str, command.arguments))
             raise BenchmarkError(f"{words} failed:\n{process.stdout}{process.stderr[-2000:]}")
-        return Run(seconds, int(peak.read()) * 1024 if command.is_python else None, process.stdout)
+        memory = int(peak.read()) * 1024 if command.is_python else None
+        return Run(seconds, memory, process.stdout, _cpu_seconds() - spent)
+
+
+def _cpu_seconds() -> float:
+    """User and system time of the child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def empty(folder: Path) -> None:
@@ -100,6 +115,12 @@ def _warm(inputs: Sequence[Path]) -> None:
                         pass
 
 
+def _evict(files: Sequence[Path]) -> None:
+    for path in files:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def race(
     commands: Mapping[str, Command], repeats: int, reset: Callable[[], None], *, flush: bool = True
 ) -> dict[str, Timing]:
@@ -110,7 +131,8 @@ def race(
             reset()
             if flush:
                 os.sync()
-            _warm(command.inputs)
+            _warm([path for path in command.inputs if path not in command.uncached])
+            _evict(command.uncached)
             run = run_once(command, flush=flush)
             print(f"  {round_}/{repeats} {name}: {run.seconds:.2f} s", file=sys.stderr, flush=True)
             timings[name].runs.append(run)

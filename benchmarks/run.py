@@ -14,11 +14,15 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import Bench, print_table
-from benchmarks.cases import corpus, disk, memory, scaling, servers, stored
+from benchmarks.cases import aligning, corpus, disk, memory, scaling, servers, stored
 from benchmarks.measuring import HERE, BenchmarkError
 
 CASES = {
     "shuffled": disk.shuffled,
+    "cached": disk.cached,
+    "uncached": disk.uncached,
+    "ordered": disk.ordered,
+    "large": disk.large,
     "append": disk.append,
     "scattered": disk.scattered,
     "help": disk.start_up,
@@ -28,6 +32,8 @@ CASES = {
     "dask": servers.dask,
     "narrow": disk.narrow,
     "stored": stored.stored,
+    "integers": aligning.integers,
+    "dask-align": aligning.on_dask,
     "extend": corpus.extend,
     "memory": memory.memory,
     "scaling": scaling.scaling,
@@ -47,7 +53,10 @@ def _parse_arguments() -> argparse.Namespace:
     add("--repeats", type=int, default=5, metavar="N", help="runs of each command (default: 5)")
     add("--folder", type=Path, metavar="DIR", help="where to work (default: the temporary folder)")
     add("--scale", type=float, default=1.0, help="a factor on all row counts, for a quick trial")
+    add("--baseline", type=Path, metavar="DIR", help="a checkout for `cached` to compare with")
     arguments = parser.parse_args()
+    if arguments.baseline and not (arguments.baseline / "warmstart").is_dir():
+        parser.error("--baseline must be a checkout of warmstart")
     if arguments.repeats < 1 or not arguments.scale > 0:
         parser.error("--repeats and --scale must be above 0")
     return arguments
@@ -62,11 +71,13 @@ def main() -> int:
     # An installed package comes compiled, as the peers' libraries do.
     for package in ("warmstart", "api"):
         compileall.compile_dir(HERE.parent / package, quiet=1)
+    if baseline := arguments.baseline and arguments.baseline.resolve():
+        compileall.compile_dir(baseline / "warmstart", quiet=1)
     # So that the servers are stopped and the tables removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     failed = False
     with tempfile.TemporaryDirectory(prefix="warmstart-bench-", dir=arguments.folder) as folder:
-        bench = Bench(Path(folder).resolve(), arguments.repeats, arguments.scale)
+        bench = Bench(Path(folder).resolve(), arguments.repeats, arguments.scale, baseline)
         for name in arguments.only:
             print(f"{name}: {CASES[name].__doc__}", file=sys.stderr, flush=True)
             try:

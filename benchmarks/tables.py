@@ -4,6 +4,7 @@ import json
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,7 @@ class Table:
     def nbytes(self) -> int:
         return self.rows * self.columns * 4
 
+    @cached_property
     def _items(self) -> np.ndarray:
         """The old tokens' numbers, then some for new tokens."""
         return np.random.default_rng(0).permutation(self.rows + self.rows // 10 + 1)
@@ -59,21 +61,31 @@ class Table:
         path = self.folder / "old.txt"
         if not path.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
-            _write_tokens(path, self._items()[: self.rows])
+            _write_tokens(path, self._items[: self.rows])
         return path
 
-    def change(self, kind: str) -> "Change":
-        """`shuffled` replaces a tenth of the tokens, `appended` adds 1%, `scattered` keeps few."""
+    def places(self, kind: str) -> np.ndarray:
+        """For each new token, its old row or a number past those.
+
+        `shuffled` replaces a tenth of the tokens, `ordered` replaces 2% and keeps the order,
+        `appended` adds 1%, and `scattered` keeps few.
+        """
         rng = np.random.default_rng(1)
         if kind == "shuffled":
-            places = rng.permutation(self.rows) + self.rows // 10
-        elif kind == "appended":
-            places = np.arange(self.rows + max(1, self.rows // 100))
-        else:
-            places = rng.choice(self.rows, max(1, self.rows // 4000), replace=False)
+            return rng.permutation(self.rows) + self.rows // 10
+        if kind == "ordered":
+            count = self.rows // 50
+            kept = np.delete(np.arange(self.rows), rng.choice(self.rows, count, replace=False))
+            return np.insert(kept, rng.integers(0, len(kept), count), self.rows + np.arange(count))
+        if kind == "appended":
+            return np.arange(self.rows + max(1, self.rows // 100))
+        return rng.choice(self.rows, max(1, self.rows // 4000), replace=False)
+
+    def change(self, kind: str) -> "Change":
+        places = self.places(kind)
         path = self.old_vocab.with_name(f"{kind}.txt")
         if not path.exists():
-            _write_tokens(path, self._items()[places])
+            _write_tokens(path, self._items[places])
         return Change(self, path, np.where(places < self.rows, places, -1))
 
     def source(self, format: str = "npy") -> Path:

@@ -2,11 +2,12 @@
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import measuring
 from benchmarks.bench import Bench
-from benchmarks.measuring import HERE, Command
+from benchmarks.measuring import HERE, Command, Timing
 from benchmarks.tables import FORMATS, Change, Table
 
 
@@ -48,17 +49,50 @@ def shuffled(bench: Bench) -> None:
     ours = timings["warmstart"].seconds
     bench.at_least("Shuffled: times as fast as the script", timings["script"].seconds / ours, 2.5)
     bench.at_least("Shuffled: times as fast as TensorFlow", timings["TensorFlow"].seconds / ours, 4)
-    bench.at_most("Shuffled: time over cp's", ours / timings["cp"].seconds, 2)
     bench.within_budget("Shuffled", timings["warmstart"], change.max_memory)
 
 
-def _beside_copy(bench: Bench, title: str, change: Change, limit: float) -> None:
+def _beside_copy(
+    bench: Bench, title: str, change: Change, limit: float, *, cached: bool = True, **peers: Command
+) -> dict[str, Timing]:
     ours, copy = change.command("npy", bench.out), copy_command(change.table, bench.out)
-    timings = bench.race({"warmstart": ours, "cp": copy})
+    commands = {"warmstart": ours, "cp": copy, **peers}
+    uncached = [] if cached else [change.table.source()]
+    timings = bench.race({name: replace(x, uncached=uncached) for name, x in commands.items()})
     bench.show(title, timings)
     ratio = timings["warmstart"].seconds / timings["cp"].seconds
     bench.at_most(f"{title}: time over cp's", ratio, limit)
     bench.within_budget(title, timings["warmstart"], change.max_memory)
+    return timings
+
+
+def cached(bench: Bench) -> None:
+    """The benchmark job beside `cp` alone, and beside --baseline."""
+    change, peers = bench.table().change("shuffled"), {}
+    if bench.baseline:
+        environment = {"PYTHONPATH": str(bench.baseline)}
+        command = change.command("npy", bench.out)
+        peers["baseline"] = replace(command, environment=environment, check=None)
+    timings = _beside_copy(bench, "Cached", change, 1.4, **peers)
+    if peers:
+        ratio = timings["warmstart"].cpu_seconds / timings["baseline"].cpu_seconds
+        bench.at_most("Cached: CPU time over the baseline's", ratio, 0.67)
+
+
+def uncached(bench: Bench) -> None:
+    """The benchmark job with its table not in the page cache."""
+    _beside_copy(bench, "Uncached", bench.table().change("shuffled"), 1.4, cached=False)
+
+
+def ordered(bench: Bench) -> None:
+    """The same table, not cached: 2% of the tokens replaced, the order kept."""
+    _beside_copy(bench, "Order kept, uncached", bench.table().change("ordered"), 1.25, cached=False)
+
+
+def large(bench: Bench) -> None:
+    """4M x 512 (8 GB), shuffled, not cached."""
+    with bench.passing_table(4_000_000, 512) as table:
+        _beside_copy(bench, "8 GB, uncached", table.change("shuffled"), 1.6, cached=False)
 
 
 def append(bench: Bench) -> None:
@@ -69,7 +103,7 @@ def append(bench: Bench) -> None:
 def narrow(bench: Bench) -> None:
     """40M x 32, shuffled: the vocabularies alone exceed the budget."""
     with bench.passing_table(40_000_000, 32) as table:
-        _beside_copy(bench, "Narrow", table.change("shuffled"), 5)
+        _beside_copy(bench, "Narrow", table.change("shuffled"), 3)
 
 
 def scattered(bench: Bench) -> None:

@@ -7,6 +7,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from tests import ROOT
 from tests.support.requirements import PATIENCE, free_port
 
@@ -52,6 +54,10 @@ class Cluster:
     def peak_memory(self):
         statuses = (Path(f"/proc/{worker.pid}/status").read_text() for worker in self.workers)
         return [int(status.split("VmHWM:")[1].split()[0]) * 1024 for status in statuses]
+
+    def cpu_seconds(self):
+        """What the workers have spent so far."""
+        return sum(sum(psutil.Process(worker.pid).cpu_times()[:2]) for worker in self.workers)
 
     def stop(self):
         for process in (*self.workers, self.scheduler):
