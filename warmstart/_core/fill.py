@@ -11,6 +11,7 @@ from warmstart._core.arrays import Array
 from warmstart._core.boxes import Box
 from warmstart._core.monitor import Monitor
 from warmstart._core.row_map import RowMap
+from warmstart._core.storage import Stage
 from warmstart._core.tensor import Tensor
 
 
@@ -53,6 +54,8 @@ class FitContext:
     """The most old rows to hold at once."""
     threads: int
     monitor: Monitor
+    stage: Stage | None = None
+    """Set if other machines will read the fill: where to put what it does not hold."""
 
 
 class Initializer(Protocol):

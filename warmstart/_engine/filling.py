@@ -13,9 +13,9 @@ from warmstart._core.row_map import RowMap
 from warmstart._core.tensor import Tensor
 from warmstart._engine.execution import Execution
 from warmstart._engine.limits import BLOCK_BYTES, FILL_BYTES, Limits, Share, share_out
-from warmstart._engine.masks import mask_limit
 from warmstart._engine.runner import Buffers
 from warmstart._engine.sums import BlockSums, SumOrder, Sums, Tally, tile_rows
+from warmstart._fills.masks import mask_limit
 
 
 def reading_unit(source: Tensor, limits: Limits, row_cost: int) -> int:
@@ -166,6 +166,7 @@ class Filler(FillSource):
                 self._limits.max_rows,
                 self._limits.threads,
                 self._execution.monitor,
+                self._execution.stage if self._limits.on_cluster else None,
             )
             self._fill = inputs.initializer.fit(inputs.source, inputs.maps, context)
         return self._fill

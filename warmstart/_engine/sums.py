@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from warmstart._core.arrays import Array
 from warmstart._core.boxes import Shape
 from warmstart._core.fill import Statistic, Summary
-from warmstart._engine.masks import large_values
 from warmstart._fills.casting import is_real_float
+from warmstart._fills.masks import large_values
 
 _PIECE_ELEMENTS = 1 << 16
 

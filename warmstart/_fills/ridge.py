@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from warmstart._core.arrays import Array
 from warmstart._fills.vectors import Floats
 
 SHRINKAGE = 0.1
-"""The penalty, as a share of the mean diagonal entry of XᵀX."""
+"""The default penalty, as a share of the mean diagonal entry of XᵀX."""
 _BLOCK = 128
 
 
@@ -43,6 +44,17 @@ class Ridge:
         """The sums, a few panels at work, and the solution."""
         return 4 * (inputs * (inputs // 2 + 2 * outputs) + 4 * _BLOCK * (inputs + outputs))
 
+    @classmethod
+    def of_sums(cls, products: Array, total: Array, count: int) -> "Ridge":
+        """From [XᵀX | XᵀY], which is not read below its diagonal, and the sums of X and Y."""
+        ridge = cls(len(products), products.shape[1] - len(products))
+        for block, panel in zip(ridge._blocks, ridge._panels, strict=True):
+            panel[...] = products[block, block.start :]
+            square = panel[:, : len(panel)]
+            square[...] = np.triu(square) + np.triu(square, 1).T
+        ridge._total, ridge._count = total, count
+        return ridge
+
     def add(self, examples: Floats) -> None:
         """Each row is an input and then its output. Their means should be near zero already."""
         for block, panel in zip(self._blocks, self._panels, strict=True):
@@ -50,14 +62,15 @@ class Ridge:
         self._total += examples.sum(axis=0)
         self._count += len(examples)
 
-    def solve(self) -> LinearMap:
+    def solve(self, penalty: float | None = None) -> LinearMap:
         """The map that predicts (x - x̄)W + ȳ. This uses the sums up."""
         mean = (self._total / max(1, self._count)).astype(np.float32)
         pairs = list(zip(self._blocks, self._panels, strict=True))
         for block, panel in pairs:
             panel -= np.outer(self._count * mean[block], mean[block.start :])
-        trace = sum(float(np.trace(panel)) for panel in self._panels)
-        penalty = SHRINKAGE * trace / self._inputs if trace > 0 else 1.0
+        if penalty is None:
+            trace = sum(float(np.trace(panel)) for panel in self._panels)
+            penalty = SHRINKAGE * trace / self._inputs if trace > 0 else 1.0
         # Block elimination. The penalty keeps the system positive definite, so it needs no pivots.
         for number, (block, panel) in enumerate(pairs):
             size = len(panel)

@@ -41,7 +41,7 @@ VocabularyFormat = Literal[
 ]  # fmt: skip
 InitKind = Literal[
     "mean", "zeros", "constant", "normal", "truncated_normal",
-    "uniform", "glorot_uniform", "column_normal", "values", "weighted",
+    "uniform", "glorot_uniform", "column_normal", "values", "weighted", "features",
 ]  # fmt: skip
 RnnLayout = Literal["cudnn", "torch", "keras", "tf_cell"]
 Mode = Literal["replace", "append", "stable"]
@@ -275,6 +275,8 @@ class Vocabulary(_JobPart):
         return self
 
 
+Columns = Annotated[list[Name], Field(max_length=256), BeforeValidator(_one_or_many)]
+_FEATURE_KEYS = ("text", "categories", "numbers", "vectors")
 # The keys that each kind must have, then those that it may have.
 _INIT_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "constant": (("value",), ()),
@@ -283,6 +285,7 @@ _INIT_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "uniform": ((), ("low", "high")),
     "values": (("path",), ("vocabulary", "fallback")),
     "weighted": (("weights",), ("fallback",)),
+    "features": (("path", "column"), (*_FEATURE_KEYS, "format", "encoding", "fallback")),
 }
 
 
@@ -298,6 +301,13 @@ class InitOptions(_JobPart):
     path: Location | None = None
     vocabulary: StatedSource | None = None
     weights: dict[Token, Annotated[dict[Token, Finite], Field(min_length=1)]] | None = None
+    column: Name | None = None
+    format: Literal["csv", "tsv", "parquet"] | None = None
+    encoding: Name | None = None
+    text: Columns | None = None
+    categories: Columns | None = None
+    numbers: Columns | None = None
+    vectors: Columns | None = None
     fallback: "Init | None" = None
 
     @model_validator(mode="after")
@@ -311,6 +321,11 @@ class InitOptions(_JobPart):
         for key in sorted(self.model_fields_set - {"kind", *required, *optional}):
             takes = ", ".join(required + optional) or "no other key"
             raise ValueError(f"`{key}` does not apply to {self.kind}, which takes {takes}")
+        if self.kind == "features" and not any(getattr(self, key) for key in _FEATURE_KEYS):
+            raise ValueError(
+                "features needs columns in `text`, `categories`, `numbers` or `vectors`, as in "
+                "`text: [description]`"
+            )
         return self
 
     @property

@@ -45,6 +45,9 @@ class TensorReport(BaseModel):
     dtype: str
     strategy: StrategyName | None
     note: str | None = Field(None, description="Why, where the job does not say it itself.")
+    explained_variance: float | None = Field(
+        None, description="For `init: features`: the share that they explain of held-out old rows."
+    )
 
 
 class Report(BaseModel):

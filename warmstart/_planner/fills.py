@@ -14,15 +14,19 @@ from warmstart._core.fill import Initializer
 from warmstart._core.findings import doubt, notice, set_aside
 from warmstart._core.phrases import first_few
 from warmstart._core.row_map import MISSING, RowMap
-from warmstart._core.storage import Storage
 from warmstart._core.tensor import Tensor
-from warmstart._fills.casting import holds_whole_numbers
+from warmstart._fills.casting import holds_whole_numbers, is_real_float
 from warmstart._fills.constant import Constant
+from warmstart._fills.features.attributes import AttributeTable
 from warmstart._fills.given import Values, Weighted
 from warmstart._fills.random import ColumnNormal, GlorotUniform, Random
 from warmstart._fills.statistical import Mean
 from warmstart._job.model import InitOptions, VocabularySource
+from warmstart._planner.context import JobContext
 from warmstart._planner.vocabularies import AlignedRows
+
+AttributeTables = dict[tuple[int, str], AttributeTable | None]
+"""The tables of `features`. Each is read once, however many tensors it fills."""
 
 DEFAULT_STD = 0.02
 DEFAULT_UNIFORM_LIMIT = 0.05
@@ -63,7 +67,8 @@ class InitBuilder:
     name: str
     tensor: Tensor
     vocabularies: Mapping[int, AlignedRows]
-    storage: Storage
+    context: JobContext
+    tables: AttributeTables
     holds_ids: bool = False
     portion: Portion = Portion()
 
@@ -91,6 +96,8 @@ class InitBuilder:
                 return self._values(init)
             case "weighted":
                 return self._weighted(init)
+            case "features":
+                return self._features(init)
 
     def _default(self, key: str, needed: bool) -> Initializer:
         dtype = self.tensor.dtype
@@ -139,7 +146,7 @@ class InitBuilder:
     def _values(self, init: InitOptions) -> Initializer:
         assert init.path is not None
         axis, aligned = self._only_vocabulary("values")
-        tables = list(read_checkpoint(self.storage, init.path).tensors.values())
+        tables = list(read_checkpoint(self.context.storage, init.path).tensors.values())
         if len(tables) != 1 or not tables[0].shape or tables[0].dtype.hasobject:
             raise InitError(
                 f"{init.path} is not one array of rows. Save the values as an npy file."
@@ -166,6 +173,38 @@ class InitBuilder:
                 "start as the mean. Set `fallback` to choose."
             )
         return Values(axis, rows, self._fallback(init, rows), table, init.path)
+
+    def _features(self, init: InitOptions) -> Initializer:
+        from warmstart._planner.features import predicted_rows, read_attributes
+
+        axis, aligned = self._only_vocabulary("features")
+        if not is_real_float(self.tensor.dtype):
+            raise InitError(
+                f"Tensor {self.name!r} is {self.tensor.dtype}, and `features` predicts only real "
+                "floating-point values. Give it another `init`, such as `values`."
+            )
+        key = id(aligned), init.model_dump_json(exclude={"fallback"})
+        if key not in self.tables:
+            self.tables[key] = read_attributes(self.context, init, aligned)
+        table, fallback = self.tables[key], self.build(init.fallback)
+        if table is None or not self.tensor.nbytes:
+            return fallback
+        if not table.num_old and (table.num_new or not self.portion.is_fused):
+            raise InitError(
+                f"{init.path} has attributes for none of the tokens that {self.name!r} keeps, so "
+                f"there is nothing to fit to. Check that its column {init.column!r} holds the "
+                "tokens, and that it lists the old ones as well as the new."
+            )
+        absent = aligned.report.num_missing + aligned.report.num_reset - table.num_new
+        if init.fallback is None and absent > 0:
+            notice(
+                f"{init.path} has no attributes for {absent:,} of the new tokens of {self.name!r}, "
+                "which start as the mean. Set `fallback` to choose."
+            )
+        if not table.num_new:
+            return fallback
+        others = fallback if table.num_new < aligned.row_map.num_missing else None
+        return predicted_rows(self.context, self.name, self.tensor, axis, table, others)
 
     def _weighted(self, init: InitOptions) -> Initializer:
         assert init.weights is not None

@@ -10,11 +10,20 @@ from warmstart._job.model import Job
 from warmstart._vocab.needs import memory_for_vocabularies
 
 _MOVING_BYTES = 16 * MIB
+FEATURES_BYTES = 256 * MIB
+"""Enough to read a table of attributes and fit to it, unless rows or vectors are very wide."""
+
+
+def features_memory(job: Job) -> int:
+    inits = (init for rule in job.tensors for init in (rule.init, rule.slot_init))
+    kinds = {step.kind for init in inits if init for step in init.chain}
+    return FEATURES_BYTES * ("features" in kinds)
 
 
 def job_memory(job: Job, storage: Storage) -> int:
     """A folder that is in an output's place counts too, since it is opened to see what it is."""
-    needed = memory_for_vocabularies([*job.vocabularies.values()], storage, _MOVING_BYTES)
+    later = _MOVING_BYTES + features_memory(job)
+    needed = memory_for_vocabularies([*job.vocabularies.values()], storage, later)
     for source, output in [
         (job.source, job.output),
         *((c.source, c.output) for c in job.companions),

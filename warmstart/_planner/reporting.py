@@ -2,9 +2,13 @@
 
 from collections.abc import Collection
 
+from warmstart._engine.execution import Step
+from warmstart._engine.steps import RemapStep
+from warmstart._fills.features.predicted import Predicted
 from warmstart._job.report import Report, StrategyName, TensorReport, VocabularyReport
 from warmstart._planner.plan import Plan
 from warmstart._planner.scheduling import Schedules
+from warmstart._planner.stacks.lanes import ByLane
 from warmstart._planner.tensors import PlannedTensor
 
 
@@ -52,7 +56,21 @@ def _vocabulary(plan: Plan, name: str) -> VocabularyReport:
     return plan.vocabularies[name].report.model_copy(update=entries)
 
 
+def _predicted(step: Step) -> list[Predicted]:
+    fill = step.initializer if isinstance(step, RemapStep) else None
+    fills = [lane.inputs.initializer for lane in fill.lanes] if isinstance(fill, ByLane) else [fill]
+    return [fill for fill in fills if isinstance(fill, Predicted)]
+
+
 def _made(planned: PlannedTensor, strategy: StrategyName) -> TensorReport:
+    note, explained = planned.note, None
+    if fills := _predicted(planned.step):
+        count = sum(fill.count for fill in fills)
+        explained = round(sum(fill.count * fill.explained for fill in fills) / count, 4)
+        note = note or (
+            f"Predicted {count:,} new row{'s' * (count > 1)} from features, which "
+            f"explain {explained:.0%} of held-out rows' variance."
+        )
     return TensorReport(
         name=planned.name,
         sources=list(planned.sources),
@@ -61,5 +79,6 @@ def _made(planned: PlannedTensor, strategy: StrategyName) -> TensorReport:
         shape=list(planned.step.shape),
         dtype=planned.step.dtype.name,
         strategy=strategy,
-        note=planned.note,
+        note=note,
+        explained_variance=explained,
     )

@@ -12,7 +12,7 @@ from warmstart._job.binding import Binding, Index, Stack, stack_of
 from warmstart._job.report import Action
 from warmstart._optimizer_state.averages import averaged_variables
 from warmstart._planner.context import JobContext
-from warmstart._planner.fills import InitBuilder
+from warmstart._planner.fills import AttributeTables, InitBuilder
 from warmstart._planner.ids import Translator
 from warmstart._planner.stacks.fills import build_by_lane
 from warmstart._planner.stacks.row_map import row_map_of
@@ -63,6 +63,7 @@ def plan_tensors(
     averaged = averaged_variables(grown, {**owners, **tensors})
     steps: dict[str, Step] = {}
     translator, notes = Translator(context, aligned), {}
+    tables: AttributeTables = {}
     for name in sorted(tensors, key=averaged.__contains__):  # Variables before their averages.
         tensor, binding = tensors[name], bindings.get(name)
         if (owner := tensor.alias_of or name) in steps:
@@ -80,7 +81,7 @@ def plan_tensors(
             steps[owner] = RemapStep(owner, tensor, maps, Constant(0), context.job.seed, variable)
             continue
         vocabularies = {axis: _growing(v, aligned) for axis, v in binding.vocabularies.items()}
-        builder = InitBuilder(name, tensor, vocabularies, context.storage, bool(binding.ids))
+        builder = InitBuilder(name, tensor, vocabularies, context, tables, bool(binding.ids))
         match [*binding.vocabularies.values()]:
             case [Stack() as stack]:
                 initializer = build_by_lane(builder, binding.init, stack, aligned)
@@ -91,6 +92,8 @@ def plan_tensors(
             if binding.ids:
                 translator.check_fill(name, tensor, binding.ids, initializer)
         steps[owner] = RemapStep(owner, tensor, maps, initializer, context.job.seed)
+    for table in filter(None, tables.values()):
+        table.file.close()
     return [
         PlannedTensor(
             name,

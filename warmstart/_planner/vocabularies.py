@@ -22,6 +22,7 @@ from warmstart._core.tensor import Tensor
 from warmstart._job.model import Job, Vocabulary, VocabularySource
 from warmstart._job.report import VocabularyReport
 from warmstart._planner.context import JobContext
+from warmstart._planner.job_memory import features_memory
 from warmstart._planner.stacks.sizes import offered
 from warmstart._vocab.align import align_vocabulary, minimum_memory
 from warmstart._vocab.aligned import Aligned
@@ -79,6 +80,7 @@ def align_all(
     # Moving rows has a floor too. With it, a refusal names an amount that is enough for both.
     moving = max(map(_least_to_move, tensors.values()), default=0)
     moving += 3 * RECORD_BYTES * len(tensors)  # Each may get a layout and a file of its own.
+    moving += features_memory(job)
     budget, storage, scratch = context.budget, context.storage, context.scratch
     held = budget.limit - budget.available()
 

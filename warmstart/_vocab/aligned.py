@@ -14,7 +14,7 @@ from warmstart._job.report import VocabularyReport
 from warmstart._vocab.batches.spill import Column, blocks, discard
 from warmstart._vocab.doubts.checks import check_alone
 from warmstart._vocab.doubts.spelling import check_spelling
-from warmstart._vocab.join.hashed import join
+from warmstart._vocab.join.hashed import Matches, join
 from warmstart._vocab.saving import map_file, vocab_file
 from warmstart._vocab.sides.reserved import old_side
 from warmstart._vocab.sides.side import Side
@@ -87,10 +87,7 @@ class Aligned:
         tokens = read_token_list(source, "`vocabulary` of the `values` fill", space)
         other = old_side(tokens, None)
         check_alone(other, self._output)
-        matches = join(other, self._output.allowing_repeats(), space)
-        if not self._is_spelled_exactly:
-            check_spelling(other, self._output, matches)
-        found = matches.old_ids
+        found = self.matches_in(other).old_ids
         rows = np.empty(self.row_map.num_missing, np.int64)
         filled = 0
         for block in blocks(range(self.row_map.num_new), space.batch_rows):
@@ -99,6 +96,13 @@ class Aligned:
             filled += len(part)
         discard(found)
         return rows, other.num_rows
+
+    def matches_in(self, other: Side) -> Matches:
+        """For each new row, its token's row in `other`."""
+        matches = join(other, self._output.allowing_repeats(), other.space)
+        if not self._is_spelled_exactly:
+            check_spelling(other, self._output, matches)
+        return matches
 
     def _rows_of(self, side: Side, tokens: Iterable[str | bytes]) -> Ids:
         wanted = [token if isinstance(token, bytes) else token_bytes(token) for token in tokens]

@@ -89,6 +89,17 @@ def test_columns_and_given_values_move_on_dask(cluster, tmp_path):
             assert np.array_equal(written["array"].read(), warmstart.load(job)["array"])
 
 
+def test_rows_from_features_reach_the_workers(cluster, tmp_path):
+    old, new = churned(12_000)
+    (tmp_path / "items.csv").write_text("sku,end\n" + "".join(f"{t},{t[-1]}\n" for t in new[9:]))
+    init = {"kind": "features", "path": tmp_path / "items.csv", "column": "sku", "text": "end"}
+    table = np.random.default_rng(0).normal(size=(10, 4))[np.arange(len(old)) % 10]
+    job = table_job(tmp_path, table, old, new, output="new.zarr", rule={"rows": "v", "init": init})
+    rows = read_all(warmstart.run(job, dask=cluster.address).output)["array"]
+    assert rows.tobytes() == warmstart.load(job)["array"].tobytes()
+    assert np.allclose(rows[9:], table[[int(token[-1]) for token in new[9:]]], atol=0.01)
+
+
 def test_a_format_that_one_machine_must_write_is_refused(cluster, tmp_path):
     example = Example(tmp_path / "in", 100, 4)
     with pytest.raises(OutputFormatError, match="zarr"):

@@ -5,12 +5,13 @@ Arrays are read from their buffers, since Arrow's conversions import pandas wher
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warmstart._core.arrays import Ids
+from warmstart._core.arrays import Array, Ids
 from warmstart._core.phrases import suggest
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._vocab.batches.batch import BLANK, Batch, quoted
@@ -31,6 +32,17 @@ INDEX = "index"
 _NAME_OF_TOKENS = re.compile(
     rf"(token|word|term|item|vocab|vocabulary|key|sku|id)s?|{NAME_OF_IDS.pattern}"
 )
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some rows of one column. A cell lists any number of values, as text or as numbers."""
+
+    values: Batch | Array
+    bounds: Ids
+    """Where each cell's values start, and where the last one's end."""
+    numbers: Ids
+    """Each cell's line or row, for messages."""
 
 
 def is_usual_header(name: str) -> bool:

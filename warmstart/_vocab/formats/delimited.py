@@ -7,7 +7,7 @@ given to it in whole rows, so that a message can name the line.
 import itertools
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from warmstart._core.errors import BadQuotesError
 from warmstart._core.sizes import KIB
 from warmstart._vocab.batches.batch import BLANK, Batch, quoted
 from warmstart._vocab.formats import columns
-from warmstart._vocab.formats.columns import SAVED_COLUMNS, batch_of, nulls_of
+from warmstart._vocab.formats.columns import SAVED_COLUMNS, Cells, batch_of, nulls_of
 from warmstart._vocab.formats.csv_header import Dialect, find_dialect
 from warmstart._vocab.formats.free_rows import (
     STABLE_COLUMNS,
@@ -38,15 +38,38 @@ _QUOTED = rb'"(?:[^"]++|"")*+"'
 _NEEDS_QUOTES = re.compile(rb'\A\Z|[",;|\t\r\n\0]|\A\xef\xbb\xbf')
 
 
-def read(listing: Listing) -> Iterator[Batch]:
+def _open(listing: Listing) -> tuple[Dialect, Iterator[tuple[int, bytes]]] | None:
+    """The dialect and `_whole_rows` of the data, unless the file is empty."""
     pieces = listing.text_pieces()
     head = next(pieces)
     dialect = find_dialect(listing, head, "\t,;" if listing.format == "tsv" else ",;\t|")
     if dialect is None:
-        return
+        return None
     if dialect.separator == "\t":
         dialect = replace(dialect, quoting=_quotes_are_sound(listing, dialect))
     head = b"".join(head.splitlines(keepends=True)[dialect.first_line - 1 :])
+    return dialect, _whole_rows(listing, dialect, itertools.chain([head], pieces))
+
+
+def read_cells(
+    listing: Listing, texts: Sequence[str], numbers: Sequence[str]
+) -> Iterator[tuple[Batch, list[Cells]]]:
+    """The tokens as `read` gives them, and beside them the cells of other columns."""
+    if opened := _open(listing):
+        dialect, rows = opened
+        names = dialect.header or list(map(str, range(dialect.width)))
+        wanted = [columns.position_of(listing, "init", x, names) for x in (*texts, *numbers)]
+        for line, data in rows:
+            fields, _ = _parse(listing, dialect, data, line)
+            tokens = fields(dialect.token_column)
+            bounds = np.arange(len(tokens) + 1)
+            yield tokens, [Cells(fields(n), bounds, tokens.numbers) for n in wanted]
+
+
+def read(listing: Listing) -> Iterator[Batch]:
+    if not (opened := _open(listing)):
+        return
+    dialect, rows = opened
     unread = {
         n: columns.unread_column(listing, dialect.header, dialect.token_column, n)
         for n in range(dialect.width)
@@ -54,7 +77,7 @@ def read(listing: Listing) -> Iterator[Batch]:
     }
     absent = absent_column(dialect.header, dialect.token_column, dialect.id_column)
     first_empty = last = 0
-    for line, data in _whole_rows(listing, dialect, itertools.chain([head], pieces)):
+    for line, data in rows:
         if dialect.quoting:
             _note_joined_rows(listing, dialect, data, line)
         fields, empty_lines = _parse(listing, dialect, data, line)

@@ -3,7 +3,8 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from warmstart._core.arrays import Array
 from warmstart._core.errors import WarmstartError
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._core.sizes import KIB
@@ -21,7 +23,7 @@ from warmstart._storage.reading import open_reader
 from warmstart._vocab.batches.batch import BLANK, Batch
 from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.formats import columns
-from warmstart._vocab.formats.columns import INDEX, SAVED_COLUMNS, batch_of
+from warmstart._vocab.formats.columns import INDEX, SAVED_COLUMNS, Cells, batch_of
 from warmstart._vocab.formats.free_rows import (
     STABLE_COLUMNS,
     absent_column,
@@ -32,6 +34,8 @@ from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.numbering import Numbering, whole_numbers
 
 _BUFFER_BYTES = 256 * KIB
+_CELL_ROWS = 2048
+"""A text that many rows share takes little room in the file, and much once it is decoded."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,71 @@ class _Part:
 
 
 def read(listing: Listing) -> Iterator[Batch]:
+    with _explained(listing):
+        yield from _read_parts(listing)
+
+
+def read_cells(
+    listing: Listing, texts: Sequence[str], numbers: Sequence[str]
+) -> Iterator[tuple[Batch, list[Cells]]]:
+    """The tokens as `read` gives them, and beside them the cells of other columns."""
+    done = 0
+    with _explained(listing):
+        for part in (_look_at(listing, file) for file in _files(listing)):
+            known = part.schema.names
+            names = [
+                known[columns.position_of(listing, "init", x, known)] for x in (*texts, *numbers)
+            ]
+            wanted = list(dict.fromkeys([part.tokens, *names]))
+            for rows in _rows(listing, _open(listing, part.file), wanted, _CELL_ROWS):
+                cells = [
+                    _cells(listing, rows, name, done, as_text=n < len(texts))
+                    for n, name in enumerate(names)
+                ]
+                yield _texts(listing, rows, part.tokens, done), cells
+                done += len(rows)
+
+
+def _cells(listing: Listing, rows: Any, name: str, done: int, *, as_text: bool) -> Cells:
+    array, bounds = rows.column(name), np.arange(len(rows) + 1)
+    array.validate(full=True)
+    if re.match(r"\w*list", str(array.type)):
+        counts = np.nan_to_num(_floats(array.value_lengths())).astype(np.int64)
+        array, bounds = array.flatten(), np.append(0, counts.cumsum())
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind, numbers = array.type, np.arange(done + 1, done + 1 + len(rows))
+    try:
+        if "binary" in str(kind):
+            array = array.cast(pa.binary())
+        elif as_text or "string" in str(kind):
+            array = array.cast(pa.string())
+        else:
+            if pa.types.is_temporal(kind):
+                array = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+            return Cells(_floats(array), bounds, numbers)
+    except pa.ArrowNotImplementedError:
+        raise listing.error(
+            f"has values of type {kind} in column {name!r}. Give each attribute a column of text "
+            "or numbers, or of lists of those."
+        ) from None
+    return Cells(batch_of(array, np.arange(len(array))), bounds, numbers)
+
+
+def _floats(array: Any) -> Array:
+    """With NaN for null."""
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    array = array.cast(pa.float64(), safe=False)
+    values = np.frombuffer(array.buffers()[1], np.float64, len(array), 8 * array.offset)
+    return np.where(columns.nulls_of(array), np.nan, values)
+
+
+@contextmanager
+def _explained(listing: Listing) -> Iterator[None]:
     listing.unit = "row"
     try:
-        yield from _read_parts(listing)
+        yield
     except WarmstartError:
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
@@ -198,13 +264,13 @@ def _read_part(listing: Listing, part: _Part, done: int) -> Iterator[Batch]:
         raise ValueError(f"it has {start:,} rows, and promises {opened.metadata.num_rows:,}")
 
 
-def _rows(listing: Listing, part: Any, names: list[str]) -> Any:
+def _rows(listing: Listing, part: Any, names: list[str], most: int = MAX_ROWS) -> Any:
     metadata = part.metadata
     # A column's own size would be closer, but asking a damaged file for it aborts the process.
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     row_bytes = max((g.total_byte_size // max(1, g.num_rows) for g in groups), default=0)
     size = max(16, int(listing.space.batch_bytes // max(16, row_bytes)))
-    return part.iter_batches(size, columns=names, use_threads=False)
+    return part.iter_batches(min(size, most), columns=names, use_threads=False)
 
 
 def _is_readable(kind: Any) -> bool:

@@ -1,0 +1,1 @@
+"""New rows predicted from the attributes of their tokens."""

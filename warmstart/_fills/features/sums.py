@@ -1,0 +1,75 @@
+"""Three estimates of a row, all from sums that one pass over the old rows gathers.
+
+They are a ridge regression; the average of the mean rows of a token's terms, which acts like its
+nearest neighbours; and the sum of those means for the terms that are too rare for the ridge.
+"""
+
+import numpy as np
+
+from warmstart._fills.features.encoder import Encoder, Inputs, Sparse
+from warmstart._fills.ridge import LinearMap, Ridge
+from warmstart._fills.vectors import Floats
+
+_PRIOR_ROWS = 4
+"""A term's mean is taken as if it had this many more rows, each the mean of all."""
+_PRIOR_TERMS = 0.5
+
+
+class RowSums:
+    def __init__(self, encoder: Encoder, dense_width: int, width: int) -> None:
+        self._encoder = encoder
+        self._inputs = encoder.num_common + dense_width
+        self._products = np.zeros((self._inputs, self._inputs + width))
+        self._total = np.zeros(self._inputs + width)
+        self._count = 0
+        self._term_rows = np.zeros((encoder.num_terms, width), np.float32)
+        self._term_counts = np.zeros(encoder.num_terms, np.int32)
+
+    @staticmethod
+    def memory(inputs: int, terms: int, width: int) -> int:
+        return 8 * inputs * (inputs + width) + 4 * terms * (width + 1) + Ridge.memory(inputs, width)
+
+    def add(self, inputs: Inputs, rows: Floats, sign: int = 1) -> None:
+        """`rows` are less their mean. With a `sign` of -1 they are taken out again."""
+        common, first_dense = inputs.common, self._encoder.num_common
+        self._add_pairs(common, sign)
+        beside = np.hstack([inputs.dense, rows])
+        signed = sign * beside
+        common.transposed().add_product(signed, self._products[:, first_dense:])
+        self._products[first_dense:, first_dense:] += inputs.dense.T @ signed
+        self._total[:first_dense] += sign * np.bincount(common.columns, common.values, first_dense)
+        self._total[first_dense:] += signed.sum(axis=0, dtype=np.float64)
+        self._count += sign * len(rows)
+        inputs.terms.transposed().add_product(sign * rows, self._term_rows)
+        np.add.at(self._term_counts, inputs.terms.columns, np.int32(sign))
+
+    def _add_pairs(self, common: Sparse, sign: int) -> None:
+        """Each entry times every later one of its row, which gives the upper triangle of XᵀX."""
+        rows, values = np.append(common.rows, -1), common.values.astype(np.float64)
+        offsets, cells = common.columns * self._products.shape[1], self._products.reshape(-1)
+        first, gap = np.arange(len(values)), 0
+        while len(first):
+            products = sign * values[first] * values[first + gap]
+            np.add.at(cells, offsets[first] + common.columns[first + gap], products)
+            gap += 1
+            first = first[rows[first + gap] == rows[first]]
+
+    def ridge(self, penalty: float) -> LinearMap:
+        return Ridge.of_sums(self._products, self._total, self._count).solve(penalty)
+
+    def regressed(self, inputs: Inputs, ridge: LinearMap) -> Floats:
+        rows = inputs.dense @ ridge.weights[self._encoder.num_common :] + ridge.offset
+        inputs.common.add_product(ridge.weights, rows)
+        return rows
+
+    def term_means(self, inputs: Inputs) -> Floats:
+        """The second and the third estimate."""
+        terms, count = inputs.terms, len(inputs.dense)
+        counts = self._term_counts[terms.columns]
+        shares = ((counts > 0) / (counts + _PRIOR_ROWS)).astype(np.float32)
+        means = Sparse(terms.rows, terms.columns, shares)
+        both = np.zeros((2, count, self._term_rows.shape[1]), np.float32)
+        means.add_product(self._term_rows, both[0])
+        both[0] /= np.bincount(terms.rows, shares * counts, count)[:, None] + _PRIOR_TERMS
+        means[self._encoder.is_rare[terms.columns]].add_product(self._term_rows, both[1])
+        return both

@@ -1,0 +1,1 @@
+"""Reading a table of token attributes, for `init: features`."""
