@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import Bench, print_table
-from benchmarks.cases import aligning, corpus, disk, memory, scaling, servers, stored
+from benchmarks.cases import aligning, corpus, disk, features, memory, scaling, servers, stored
 from benchmarks.measuring import HERE, BenchmarkError
 
 CASES = {
@@ -35,6 +35,8 @@ CASES = {
     "integers": aligning.integers,
     "dask-align": aligning.on_dask,
     "extend": corpus.extend,
+    "features": features.features,
+    "features-10x": features.ten_times,
     "memory": memory.memory,
     "scaling": scaling.scaling,
     "service": servers.service,
@@ -45,7 +47,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.run",
         description=__doc__,
-        epilog="cases:\n" + "\n".join(f"  {name:10} {c.__doc__}" for name, c in CASES.items()),
+        epilog="cases:\n" + "\n".join(f"  {name:12} {c.__doc__}" for name, c in CASES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
