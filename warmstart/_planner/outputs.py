@@ -123,7 +123,7 @@ def _checkpoint(context: JobContext, plan: Plan, source: Source) -> Output:
     if context.settings.dask and layout.packed_tensors:
         raise OutputFormatError(
             f"{url} would be a {source.format} file, which several machines cannot write at once. "
-            "Write zarr (an output ending in .zarr) or dcp, or run without --dask."
+            "Write zarr (an output ending in .zarr), dcp or orbax, or run without --dask."
         )
     if not source.keeps_format and checkpoint.losses:
         notice(f"The {source.format} output leaves out {', '.join(checkpoint.losses)}.")

@@ -103,8 +103,9 @@ def test_the_latest_finished_step_is_taken(step):
         with pytest.raises(CorruptCheckpointError, match="not finished"):
             opened(root / name)
     shutil.copytree(step, root / "best_3")
-    with pytest.raises(UnsupportedError, match="Name the folder"):
-        opened(root)
+    for folder in (root, root.parent):
+        with pytest.raises(UnsupportedError, match="Name the folder"):
+            opened(folder)
 
 
 def test_overwrite_replaces_a_step_but_no_run(saved, step):

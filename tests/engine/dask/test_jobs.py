@@ -54,6 +54,7 @@ def on_threads(example, folder, **keys):
     [
         ("zarr", "zarr", True, "mean"),
         ("dcp", "dcp", True, "column_normal"),
+        ("npz", "orbax", True, "mean"),
         ("torch", "dcp", False, "mean"),
         ("tf", "zarr", False, "normal"),
         ("keras", "zarr", True, "truncated_normal"),

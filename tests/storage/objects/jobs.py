@@ -12,6 +12,8 @@ NAMES = {
     "keras": "table.weights.h5",
     "zarr": "table.zarr",
     "dcp": "table-dcp",
+    "npz": "table.npz",
+    "orbax": "table-orbax",
 }
 
 

@@ -86,7 +86,11 @@ def find_step(storage: Storage, url: str) -> Step:
         folders[folder][rest] = file
     inner = sorted(name for name, own in folders.items() if any(name_of(p) in MARKS for p in own))
     named = {name: STEP_NAME.fullmatch(name.partition(_UNFINISHED)[0]) for name in inner}
-    are_items = not any(named[name] or STEP in folders[name] for name in inner)
+    # Early releases leave no mark on a step but those in its items.
+    are_items = all(
+        not named[name] and STEP not in folders[name] and folders[name].keys() & MARKS
+        for name in inner
+    )
     if are_items or not files.keys().isdisjoint(MARKS):
         if not _is_finished(storage, name_of(url), files):
             raise damaged(url, "Orbax has not finished saving it")
@@ -94,7 +98,7 @@ def find_step(storage: Storage, url: str) -> Step:
     steps = {name: found for name, found in named.items() if found}
     if len({found[1] for found in steps.values()}) != 1:
         raise UnsupportedError(
-            f"{url} holds the Orbax checkpoints {first_few(inner)}, which are not the steps of one "
+            f"{url} holds Orbax checkpoints in {first_few(inner)}, which are not the steps of one "
             "run. Name the folder of the one that you mean."
         )
     latest_first = sorted(steps, key=lambda name: -int(steps[name][2]))
