@@ -118,6 +118,21 @@ def test_weights_find_their_vocabulary_unless_two_share_tokens(tmp_path):
         warmstart.load(job)
 
 
+def test_features_fill_the_vocabulary_that_they_describe(tmp_path):
+    rows = [f"i{n},{n % 2}" for n in range(42)]
+    (tmp_path / "items.csv").write_text("\n".join(["sku,kind", *rows]))
+    items = {"old": [f"i{n}" for n in range(40)], "new": [f"i{n}" for n in range(42)]}
+    table = np.array([1, 2, 3, 4, *[10, 20, 30, 40] * 20], np.float32)
+    init = {"kind": "features", "path": tmp_path / "items.csv", "column": "sku"}
+    init |= {"categories": ["kind"], "fallback": "mean"}
+    rule = {"rows": ["users", "items"], "rows_per_token": 2, "init": init}
+    new = warmstart.load(job_for(tmp_path, table, {**VOCABULARIES, "items": items}, **rule))[
+        "table"
+    ]
+    assert new[2:4].tolist() == [2, 3]
+    np.testing.assert_allclose(new[-4:], [10, 20, 30, 40], atol=1)
+
+
 def test_no_two_lanes_get_the_same_noise(tmp_path):
     table = np.tile(numbered(3, 8), (2, 1))
     job = job_for(tmp_path, table, rows=["items", "items"], init="column_normal")
@@ -192,6 +207,20 @@ def test_a_live_fused_table_keeps_its_padding_row_and_state():
     assert (model.num_embeddings, model.padding_idx) == (7, 5)
     assert torch.equal(new[[0, 2, 3, 5]], old[[1, 0, 4, 2]])
     assert not new[[1, 4, 6]].any()
+
+
+@pytest.mark.heavy
+def test_stable_ids_do_not_take_a_stack_s_other_rows_for_free_ones():
+    import torch
+
+    model = torch.nn.Embedding(4, 7)
+    model.ids = {"mug": 0, "pan": 1}
+    items = {"stored_in": "ids", "new": ["mug", "pan", "jar"], "mode": "stable"}
+    job = {"vocabularies": {"items": items}, "tensors": [{"name": "weight", "rows": "items"}]}
+    with pytest.raises(warmstart.VocabularyError, match="`rows_per_token: 2`.*`oov_buckets: 0`"):
+        warmstart.remap_module(model, job)
+    items["old"] = {"oov_buckets": 0}
+    assert warmstart.remap_module(model, job).vocabularies["items"].num_rows == 4
 
 
 @pytest.mark.heavy
