@@ -75,6 +75,8 @@ def test_a_faulty_table_is_refused(aligned, saved, table, message):
 
 def test_an_alias_settles_a_respelling_and_renames_reserved_rows(aligned):
     old, new = {"tokens": ["007", "b"], "before": ["<pad>"]}, {"tokens": ["b", 7], "before": ["_"]}
+    with pytest.raises(VocabularyError, match="pair them in `aliases`"):
+        aligned(old, new)
     result = aligned(old, new, aliases={"007": 7, "<pad>": "_"}, max_dropped=0)
     assert (old_ids_of(result), counts(result)) == ([0, 2, 1], (3, 0, 0))
     assert result.report.dropped_sample == result.report.missing_sample == []

@@ -56,6 +56,8 @@ def test_an_absent_token_keeps_its_row_through_so_many_jobs(aligned, saved):
 def test_a_table_that_pandas_saved_again_is_read_or_refused(aligned, saved):
     shuffled = saved("v.csv", "note,id,token,absent\n,2,c,1.0\n,1,,\n,0,a,0.0\n")
     assert names(aligned(shuffled, list("ax"), keep_absent=2, **STABLE)) == "axc"
+    all_quoted = saved("v.csv", '"token","id","absent"\n"","0",""\n"a","1","0"\n"","2",""\n')
+    assert names(aligned(all_quoted, list("ax"), keep_absent=2, **STABLE)) == "xa."
     with pytest.raises(VocabularyError, match="blank token"):  # pandas has read the token NA.
         aligned(saved("v.csv", "token,id,absent\na,0,0\n,1,0\n"), ["a"], **STABLE)
     with pytest.raises(VocabularyError, match="'-1' in the column `absent`"):

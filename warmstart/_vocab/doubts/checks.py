@@ -25,7 +25,7 @@ def check_matches(spec: Vocabulary, old: Side, new: Side, matches: Matches) -> N
     check_middle(old, new, matches.lost)
     check_middle(new, old, matches.added)
     if spec.spelling is None:
-        check_spelling(old, new, matches)
+        check_spelling(old, new, matches, has_aliases=True)
         check_marks(old, new, matches.added)
 
 

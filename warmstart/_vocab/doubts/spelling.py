@@ -26,7 +26,7 @@ IF_DIFFERENT = (
 )
 
 
-def check_spelling(old: Side, new: Side, matches: Matches) -> None:
+def check_spelling(old: Side, new: Side, matches: Matches, *, has_aliases: bool = False) -> None:
     lost, added = matches.lost, matches.added
     # Zeros that pad all numbers to one width respell nothing.
     has_zeros = (lost.has_zeros or added.has_zeros) and len(lost.widths | added.widths) > 1
@@ -42,9 +42,10 @@ def check_spelling(old: Side, new: Side, matches: Matches) -> None:
         if count and all(_num_twins(side, store, undo) < count for side in (old, new)):
             token, other = old.first_from(pair[0]).token(0), new.first_from(pair[1]).token(0)
             more = f", and {count - 1:,} more tokens differ only in that way" * (count > 1)
+            fix = "spell them alike" + " or pair them in `aliases`" * has_aliases
             old.listing.doubt(
                 f"has {quoted(token)} where {new.label} has {quoted(other)} "
-                f"({new.place_of(pair[1])}){more}. If they are the same, spell them alike, or the "
+                f"({new.place_of(pair[1])}){more}. If they are the same, {fix}, or the "
                 f"trained row is lost. {IF_DIFFERENT}"
             )
             break

@@ -32,7 +32,10 @@ def without_free_rows(listing: Listing, batch: Batch, texts: Batch) -> Batch:
     """Notes on `listing` the free rows and the counts, which are in `texts`."""
     if not len(batch):
         return batch
-    counts = np.where(texts.lengths > 0, whole_numbers(texts), 0)
+    counts = whole_numbers(texts)
+    is_empty = counts < 0
+    is_empty[is_empty] = [not text.strip() for text in texts[is_empty].tokens()]
+    counts[is_empty] = 0
     for index in np.flatnonzero((counts < 0) | (counts > _MAX_COUNT))[:1].tolist():
         raise listing.error(
             f"has {quoted(texts.token(index))} in the column `absent` ({listing.unit} "
@@ -44,7 +47,7 @@ def without_free_rows(listing: Listing, batch: Batch, texts: Batch) -> Batch:
     if (is_absent := counts > 0).any():
         pairs = np.stack([batch.rows[is_absent], counts[is_absent]], axis=1)
         listing.absent.append(listing.store.keep(pairs.reshape(-1)))
-    return batch[(batch.lengths != BLANK) | (texts.lengths > 0)]
+    return batch[(batch.lengths > 0) | ~is_empty]
 
 
 def with_free_rows(saving: Saving) -> Iterator[tuple[Batch, Ids]]:
