@@ -65,7 +65,7 @@ class Tokenizer:
     def unknown_id(self) -> int | None:
         """What the model proper gives for text that it cannot spell."""
         model = self.document["model"]
-        id_ = model.get("unk_id", self.vocabulary.get(str(model.get("unk_token"))))
+        id_ = model.get("unk_id", self.id_of(content_of(model.get("unk_token"))))
         return id_ if isinstance(id_, int) else None
 
     def id_of(self, token: str | None) -> int | None:
