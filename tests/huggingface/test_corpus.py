@@ -125,6 +125,27 @@ def test_what_is_no_text_is_refused(toy, tmp_path, name, content, mention):
         learned(toy, tmp_path / name.partition("/")[0])
 
 
+@pytest.mark.parametrize("stray", ["é ffff".encode("latin-1"), "ffff".encode("utf-16")])
+def test_only_learning_does_without_a_few_files_in_other_encodings(toy, tmp_path, out, stray):
+    write(tmp_path / "text" / "a.txt", stray)
+    write(tmp_path / "text" / "b.txt", TEXT * 50)
+    corpus = {"corpus": tmp_path / "text", "num_tokens": 12}
+
+    assert "passed over: 'a.txt'" in transplant(toy, tmp_path / "o", extend=corpus).warnings[0]
+    with pytest.raises(warmstart.CorpusError, match=r"a\.txt is"):
+        transplant(toy, out, retain=corpus)
+    write(tmp_path / "text" / "b.txt", TEXT)
+    write(tmp_path / "text" / "c.bin", bytes(9999))
+    with pytest.raises(warmstart.CorpusError, match=r"a\.txt is"):
+        transplant(toy, out, extend=corpus)
+
+
+def test_a_json_document_is_said_to_count_as_plain_text(toy, tmp_path, out):
+    corpus = write(tmp_path / "data.json", json.dumps(RECORDS))
+
+    assert "named .jsonl" in transplant(toy, out, retain={"corpus": corpus}).warnings[0]
+
+
 def test_fuzz_damaged_corpora(toy, tmp_path):
     file = write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, RECORDS)))
     change = {"retain": {"corpus": file}, "extend": {"corpus": file, "num_tokens": 3}}

@@ -141,6 +141,27 @@ def test_trimming_extending_and_adding_combine(tiny, corpus, tmp_path, out):
     assert model.config.pad_token_id == model.generation_config.pad_token_id == 903
 
 
+def test_no_token_is_learned_that_an_added_one_would_cut(tiny, tmp_path, out):
+    text = "<|user|>the zorblaxes and a quuxling<|done|>" * 9
+    (tmp_path / "chat.txt").write_text(text)
+    add = ["zorblax", {"token": "<|user|>", "special": True}, {"token": "<|done|>", "role": "eos"}]
+
+    transplant(tiny(GPT2), out, extend={"corpus": tmp_path / "chat.txt", "num_tokens": 50}, add=add)
+
+    _, new = load(out)
+    learned = new.convert_ids_to_tokens(range(50257, len(new) - 3))
+    assert learned[-1] == "Ġquuxling" and all(token in "Ġquuxling" for token in learned)
+
+
+def test_the_word_none_is_no_unknown_token(tiny, tmp_path, out):
+    (tmp_path / "code.py").write_text("x=None\n")
+
+    add = [{"token": "<unk>", "role": "unk"}]
+    report = transplant(tiny(GPT2), out, retain={"corpus": tmp_path / "code.py"}, add=add)
+
+    assert not report.warnings and load(out)[1].unk_token == "<unk>"
+
+
 def test_special_tokens_start_apart_and_like_what_they_name(tiny, out):
     add = [{"token": f"<|{name}|>", "special": True} for name in "abc"]
     add += [{"token": f"<|{name}|>", "special": True, "like": "<|im_start|>"} for name in "de"]

@@ -27,6 +27,8 @@ _MAX_WORKERS = 16
 _WORD_OVERHEAD = 12
 """A word weighs as much as its letters and this many more."""
 SAMPLE_BYTES_PER_LETTER = 24
+_STRAY_SHARE = 0.01
+"""A source tree has a few files in other encodings. Learning can do without them; a trim cannot."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,14 @@ class Scan:
         budget, purpose = self.files.context.budget, f"to study the corpus {self.files.label}"
         budget.require(size, purpose, later=lambda: max(0, self.needs - size))
 
-    def results(self, split: Callable[[str], Result], spare: int = 0) -> Iterator[Result]:
+    def results(
+        self, split: Callable[[str], Result], spare: int = 0, stray_share: float = 0
+    ) -> Iterator[Result]:
         """`split` of each text in order, on as many threads as fit beside `spare` bytes."""
         self.require(WORKER_BYTES)
         fitting = (self.files.context.budget.available() - spare) // WORKER_BYTES
         workers = max(1, min(self.files.context.settings.thread_count, _MAX_WORKERS, fitting))
-        tasks = (_Splitting(split, text) for text in self.files.texts())
+        tasks = (_Splitting(split, text) for text in self.files.texts(stray_share))
         with closing(ThreadRunner()) as runner:
             yield from runner.run(tasks, workers)
 
@@ -120,7 +124,8 @@ def count_words(scan: Scan, tokenizer: Tokenizer, num_tokens: int) -> tuple[dict
     limit = sample_letters(num_tokens)
     words: Counter[str] = Counter()
     size = 0
-    for number, counts in enumerate(scan.results(split, SAMPLE_BYTES_PER_LETTER * limit)):
+    found = scan.results(split, SAMPLE_BYTES_PER_LETTER * limit, _STRAY_SHARE)
+    for number, counts in enumerate(found):
         for word in [word for word in counts if len(word) > MAX_WORD_LETTERS]:
             count = counts.pop(word)
             for start in range(0, len(word), MAX_WORD_LETTERS):

@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TextIO
@@ -27,10 +28,15 @@ _FILE_BYTES = 2 * KIB
 """What a file takes in the listing and the manifest."""
 _BYTES_PER_JSON_LETTER = 48
 _JSON_LINES = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+_JSON = re.compile(r"\.json(\.gz)?$", re.IGNORECASE)
 _PACKED_TEXT = re.compile(r"\.(parquet|arrow|zst|xz|bz2)$", re.IGNORECASE)
 _WILDCARD = re.compile(r"[*?[]")
 # Best first. No tokenizer joins a word to the space after it, so the first cut changes no split.
 _CUTS = (re.compile(r"(?s).*\S(?= \S)"), re.compile(r"(?s).*\S(?=\s)"))
+
+
+class _StrayError(Exception):
+    """A file has text, but not as UTF-8."""
 
 
 @dataclass(frozen=True)
@@ -62,36 +68,45 @@ class CorpusFiles:
     def label(self) -> str:
         return ", ".join(self.paths[:3]) + ", ..." * (len(self.paths) > 3)
 
-    def texts(self) -> Iterator[str]:
+    def texts(self, stray_share: float = 0) -> Iterator[str]:
+        """Text in other encodings is refused once it has over `stray_share` of the bytes."""
         done, total = 0, sum(file.size for file in self.files)
-        binary, has_text = [], False
+        binary, has_text, text_bytes = [], False, total
+        strays: dict[str, str] = {}
+        stray_bytes = 0
         for file in self.files:
             with open_reader(self.context.storage, file, max(1, min(file.size, MIB))) as raw:
                 try:
-                    stream = self._open(file.url, raw)
-                    if stream is None:
-                        binary.append(name_of(file.url))
-                    for text in _cut(self._parts(file.url, stream)) if stream else ():
-                        self.context.monitor.advance("read", done + raw.tell(), total)
-                        has_text = has_text or not text.isspace()
-                        yield text
-                except UnicodeDecodeError as error:
-                    near = error.object[max(0, error.start - 20) : error.end + 20]
-                    raise CorpusError(
-                        f"The corpus file {file.url} is not UTF-8 text, near {near!r}. Save it as "
-                        "UTF-8, or leave it out."
-                    ) from None
-                except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
-                    raise CorpusError(
-                        f"The corpus file {file.url} is a damaged or cut-off gzip file ({error}). "
-                        "Copy it again."
-                    ) from None
+                    with _explained(file.url):
+                        if (stream := self._open(file.url, raw)) is None:
+                            binary.append(name_of(file.url))
+                            text_bytes -= file.size
+                        for text in _cut(self._parts(file.url, stream)) if stream else ():
+                            self.context.monitor.advance("read", done + raw.tell(), total)
+                            has_text = has_text or not text.isspace()
+                            yield text
+                except _StrayError as error:
+                    if file.url in self.paths:
+                        raise CorpusError(str(error)) from None
+                    strays[name_of(file.url)] = str(error)
+                    stray_bytes += file.size
+            if stray_bytes > stray_share * text_bytes:
+                raise CorpusError(next(reversed(strays.values())))
             done += file.size
         if not has_text:
             cause = f"has only binary files: {first_few(binary)}" if binary else "is empty"
             raise CorpusError(f"The corpus {self.label} {cause}. Name files of UTF-8 text.")
         if binary:
             notice(f"The corpus's binary files are passed over: {first_few(binary)}.")
+        if strays:
+            notice(f"The corpus's text that is not UTF-8 is passed over: {first_few([*strays])}.")
+        documents = [file for file in self.files if _JSON.search(file.url)]
+        if 2 * sum(file.size for file in documents) > text_bytes:
+            notice(
+                f"{first_few([name_of(file.url) for file in documents])} in the corpus counts as "
+                "plain text, with its keys and escapes. If only its strings are meant, save it as "
+                "JSON Lines, named .jsonl."
+            )
 
     def _open(self, url: str, raw: io.BufferedReader) -> TextIO | None:
         """None for a binary file that only came along, such as compiled code beside its source."""
@@ -100,12 +115,12 @@ class CorpusFiles:
         head = stream.read(_HEAD_BYTES)
         stream.seek(0)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise CorpusError(f"The corpus file {url} is UTF-16. Save it as UTF-8.")
+            raise _StrayError(f"The corpus file {url} is UTF-16. Save it as UTF-8.")
         if head.startswith(b"version https://git-lfs"):
             raise CorpusError(f"The corpus file {url} is a Git LFS pointer. Run `git lfs pull`.")
         is_binary = b"\0" in head or head.startswith(b"%PDF")
         if _PACKED_TEXT.search(url) or (is_binary and url in self.paths):
-            raise CorpusError(
+            raise _StrayError(
                 f"The corpus file {url} is binary, not text. Save its text as UTF-8, plain or as "
                 "JSON Lines, gzipped or not; or leave the file out."
             )
@@ -132,6 +147,22 @@ class CorpusFiles:
             size = _BYTES_PER_JSON_LETTER * TEXT_LETTERS * len(parts)
             self.context.budget.require(size, f"to hold a line of {url}")
         return "".join(parts)
+
+
+@contextmanager
+def _explained(url: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 20]
+        raise _StrayError(
+            f"The corpus file {url} is not UTF-8 text, near {near!r}. Save it as UTF-8, or leave "
+            "it out."
+        ) from None
+    except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:  # type: ignore[misc]
+        raise CorpusError(
+            f"The corpus file {url} is a damaged or cut-off gzip file ({error}). Copy it again."
+        ) from None
 
 
 def _files_at(storage: Storage, path: str) -> Iterator[FileInfo]:

@@ -49,7 +49,8 @@ def edit_tokenizer(
         new = trimmed(new, old_ids)
     extension = None
     if request.extend and request.extend.num_tokens:
-        extension = extend_tokenizer(new, scans["extend"], request.extend.num_tokens)
+        later = [e.token for e in entries if e.special or e.role or not ids_of_text(new, e.token)]
+        extension = extend_tokenizer(new, scans["extend"], request.extend.num_tokens, later)
         new = extension.tokenizer
         # A token that was dropped and is learned again has a trained row.
         old_ids += [old.vocabulary.get(t or "", MISSING) for t in new.tokens[len(old_ids) :]]

@@ -3,7 +3,7 @@
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice, pairwise
@@ -17,7 +17,7 @@ from warmstart._core.findings import notice
 from warmstart._huggingface.corpus.counting import Scan, count_words
 from warmstart._huggingface.corpus.merging import BYTES_PER_SYMBOL, BYTES_PER_TOKEN, Merger
 from warmstart._huggingface.tokenizer import library
-from warmstart._huggingface.tokenizer.adding import refuse_gaps
+from warmstart._huggingface.tokenizer.adding import refuse_gaps, with_added
 from warmstart._huggingface.tokenizer.model import Tokenizer
 
 _PREFERENCE = 1e-6
@@ -32,14 +32,18 @@ class Extension:
     """For each new token: of the times that its first piece occurred, how many are now its own."""
 
 
-def extend_tokenizer(old: Tokenizer, scan: Scan, num_tokens: int) -> Extension:
+def extend_tokenizer(
+    old: Tokenizer, scan: Scan, num_tokens: int, later: Iterable[str]
+) -> Extension:
+    """`later` are tokens yet to be added. Their text teaches nothing: they will take it."""
     if old.kind == "WordLevel":
         raise UnsupportedError(
             f"The tokenizer of {old.label} has whole words and no pieces, so it has no merges to "
             "learn. List the new words in `add` (--add-tokens)."
         )
     refuse_gaps(old)
-    words, num_added = count_words(scan, old, num_tokens)
+    cutter = with_added(old, [t for t in dict.fromkeys(later) if t not in old.added], special=False)
+    words, num_added = count_words(scan, cutter, num_tokens)
     names, symbols, counts, joins = _symbols(old, words, scan)
     del words
     scan.require(BYTES_PER_SYMBOL * len(symbols) + BYTES_PER_TOKEN * min(num_tokens, len(symbols)))
