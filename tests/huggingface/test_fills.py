@@ -113,6 +113,24 @@ def test_tiles_give_what_whole_matrices_do(pair, out, use_donor):
     np.testing.assert_allclose(tensors_of(out)[EMBEDDING][list(ids)], expected, atol=2e-4)
 
 
+def test_a_learned_token_starts_as_likely_as_its_corpus_says(pair, tmp_path, out):
+    old, corpus = pair[0], tmp_path / "text.txt"
+    corpus.write_text(" h" * 30 + " g" * 3)
+
+    transplant(old, out, extend={"corpus": corpus, "num_tokens": 2})
+
+    transplant(old, tmp_path / "uncounted", new=out)
+    table, counted, uncounted = (
+        tensors_of(f)[EMBEDDING] for f in (old, out, tmp_path / "uncounted")
+    )
+    ids = np.delete(np.arange(len(table)), UNTRAINED)
+    slope = np.polyfit(-np.log1p(ids), table[ids], 1)[0]
+    space = table[1] - table[ids].mean(axis=0)
+    for id_, count in zip((-2, -1), (31, 4), strict=True):
+        gain = 0.06 * np.log(count / 34) * space + 0.15 * (14 + np.log(count / 33)) * slope
+        np.testing.assert_allclose(counted[id_] - uncounted[id_], gain, atol=2e-4)
+
+
 def test_bytes_do_not_depend_on_budget_threads_or_row_cap(pair):
     old, new = pair
     job = {"source": old, "tokenizer": {"new": new, "donor": new}}

@@ -16,6 +16,7 @@ from warmstart._huggingface.fills.estimate import EXTENSION, SWAP, FitSamples, s
 from warmstart._huggingface.fills.fitted import TokenInitializer
 from warmstart._huggingface.fills.pieces import Pieces, cut
 from warmstart._huggingface.fills.starts import Starts
+from warmstart._huggingface.fills.usage import Usage
 from warmstart._huggingface.model.tables import TokenTable
 from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.model import Tokenizer
@@ -48,6 +49,8 @@ def token_initializers(
     texts = [b"" if id_ in new.specials else new.bytes_of(id_) for id_ in missing]
     pieces = Pieces.of(map(spell, missing, cut(old, texts)))
     starts = Starts.of(pieces, [new.tokens[id_] in change.like for id_ in missing])
+    rates = [change.rates.get(new.tokens[id_] or "") for id_ in missing]
+    usage = Usage.of(rates) if any(rates) else None
     studied = studied_among(token_rows, len(missing), width)
     wholes = studied.tolist() if missing and kind == "fitted" else []
     cuts = ((*pair, id_) for id_ in wholes if (pair := old.halves(id_)))
@@ -68,6 +71,7 @@ def token_initializers(
             if donor and donor_rows is not None
             else None,
             starts,
+            usage,
         )
         for name, table in tables.items()
     }

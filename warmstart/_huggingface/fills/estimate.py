@@ -13,6 +13,7 @@ from warmstart._fills.ridge import LinearMap, Ridge
 from warmstart._fills.vectors import Floats, TokenVectors, tiles
 from warmstart._huggingface.fills.donor_map import DonorMap
 from warmstart._huggingface.fills.pieces import Pieces
+from warmstart._huggingface.fills.usage import Usage, frequent_direction
 
 OUTLIER_DISTANCE = 10
 """In median distances from the median."""
@@ -101,6 +102,7 @@ class Recipe:
     compose: LinearMap
     blend: Blend
     donor: tuple[DonorMap, Ids] | None
+    usage: tuple[Usage, Floats] | None
 
     @classmethod
     def fit(
@@ -109,6 +111,7 @@ class Recipe:
         samples: FitSamples,
         blend: Blend,
         donation: Donation | None,
+        usage: Usage | None,
         advance: Callable[[], None],
     ) -> "Recipe":
         rows = plain.rows
@@ -135,7 +138,11 @@ class Recipe:
             advance()
             own, theirs = donation.own_shared[trained], donation.donor_shared[trained]
             donor = DonorMap.fit(rows, centre, own, donation.rows, theirs), donation.of_missing
-        return cls(plain, is_untrained, centre, compose, blend, donor)
+        taught = None
+        if usage:
+            ids = samples.studied[~is_untrained[samples.studied]]
+            taught = usage, frequent_direction(rows, ids, centre)
+        return cls(plain, is_untrained, centre, compose, blend, donor, taught)
 
     def estimate(self, tile: slice) -> Floats:
         pieces = self.plain.pieces.part(tile.start, tile.stop)
@@ -146,6 +153,10 @@ class Recipe:
         tokens = np.flatnonzero(~is_plain)
         blends = np.tile(np.array(self.blend, np.float32), (len(tokens), 1))
         shifts = np.zeros((len(tokens), shape[1]), np.float32)
+        if self.usage:
+            usage, direction = self.usage
+            blends[:, 0] += usage.first[tile][tokens]
+            shifts += usage.lift[tile][tokens, None] * direction
         if self.donor:
             donor, donor_ids = self.donor[0], self.donor[1][tile][tokens]
             if (known := donor_ids != MISSING).any():

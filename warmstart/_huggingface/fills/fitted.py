@@ -28,6 +28,7 @@ from warmstart._huggingface.fills.estimate import (
 )
 from warmstart._huggingface.fills.pieces import Pieces
 from warmstart._huggingface.fills.starts import Starts, WithStarts
+from warmstart._huggingface.fills.usage import Usage
 
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 _KEPT_TILES = 8
@@ -60,6 +61,7 @@ class TokenInitializer:
     """None is the plain mean of the pieces."""
     donation: Donation | None = None
     starts: Starts | None = None
+    usage: Usage | None = None
 
     @property
     def statistics(self) -> frozenset[Statistic]:
@@ -101,14 +103,16 @@ class TokenInitializer:
                 raise _not_finite(context.name)
             estimator: PieceMeans | Recipe = plain
             if self.blend and rows.width == 1:
-                estimator = Recipe.fit(plain, self.samples, BIAS, None, advance)
+                estimator = Recipe.fit(plain, self.samples, BIAS, None, None, advance)
             elif self.blend and rows.width:
                 donation = self.donation
                 if donation:
                     donation = replace(
                         donation, rows=replace(donation.rows, max_rows=rows.max_rows)
                     )
-                estimator = Recipe.fit(plain, self.samples, self.blend, donation, advance)
+                estimator = Recipe.fit(
+                    plain, self.samples, self.blend, donation, self.usage, advance
+                )
         context.monitor.advance("fit", old.nbytes, old.nbytes)
         if self.starts and (self.starts.is_like | self.starts.is_repeat).any():
             studied = self.samples.studied

@@ -24,8 +24,8 @@ class Change:
     """The new ids that match as special tokens. All others match by their bytes."""
     like: Mapping[str, int] = field(default_factory=dict)
     """For some new tokens, the old id whose row they start from."""
-    shares: Mapping[str, float] = field(default_factory=dict)
-    """For learned tokens, their count in the corpus as a share of their first piece's."""
+    rates: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """A learned token's count in the corpus, over its first piece's and over that of all tokens."""
     coverage: float | None = None
     tokens_saved: float | None = None
     """For the report, where there is a corpus."""

@@ -71,7 +71,7 @@ def edit_tokenizer(
     return replace(
         Change.within_tokenizer(new, ids),
         like=like,
-        shares=extension.shares if extension else {},
+        rates=extension.rates if extension else {},
         coverage=coverage,
         tokens_saved=extension.tokens_saved if extension else None,
     )

@@ -28,8 +28,8 @@ _PREFERENCE = 1e-6
 class Extension:
     tokenizer: Tokenizer
     tokens_saved: float
-    shares: Mapping[str, float]
-    """For each new token: of the times that its first piece occurred, how many are now its own."""
+    rates: Mapping[str, tuple[float, float]]
+    """As in `Change`."""
 
 
 def extend_tokenizer(
@@ -65,15 +65,16 @@ def extend_tokenizer(
             "each of its words is one token."
         )
     after = merger.occurrences()
-    shares = {
-        name: float((after[at] + 1) / (before[firsts[at]] + 1))
+    total = after.sum() + num_added
+    rates = {
+        name: ((after[at] + 1) / (before[firsts[at]] + 1), (after[at] + 1) / total)
         for at, name in enumerate(names)
         if learned.get(name)
     }
     was = sum(count * _cost(old, name) for name, count in zip(names, before, strict=False))
     now = sum(n * (1 if t in learned else _cost(old, t)) for t, n in zip(names, after, strict=True))
     return Extension(
-        _with_tokens(old, learned), round(float((was - now) / (was + num_added)), 6), shares
+        _with_tokens(old, learned), round(float((was - now) / (was + num_added)), 6), rates
     )
 
 
