@@ -26,6 +26,7 @@ from tests.huggingface.models import (
     outputs_on,
     transplant,
 )
+from tests.support.recipes import run_example
 
 pytestmark = pytest.mark.heavy
 
@@ -160,6 +161,15 @@ def test_the_word_none_is_no_unknown_token(tiny, tmp_path, out):
     report = transplant(tiny(GPT2), out, retain={"corpus": tmp_path / "code.py"}, add=add)
 
     assert not report.warnings and load(out)[1].unk_token == "<unk>"
+
+
+def test_the_examples_run(tiny, tmp_path):
+    model = {"distilbert/distilgpt2": str(tiny(GPT2))}
+    run_example("corpus.md", tmp_path, replace=model)
+    run_example("corpus.md", tmp_path, "Trimming", "Special tokens", "As a job", replace=model)
+
+    assert len(load(tmp_path / "build" / "small")[1]) == 8000
+    assert len(load(tmp_path / "build" / "all")[1]) == 8000 + 200 + 3
 
 
 def test_special_tokens_start_apart_and_like_what_they_name(tiny, out):
