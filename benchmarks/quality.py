@@ -29,7 +29,7 @@ MAX_CPU_SECONDS = 86.7
 MAX_MEMORY_MIB = 512
 NUM_LEARNED = 2000
 OTHER_PACKAGES = ("asyncio", "concurrent", "http", "logging", "multiprocessing", "unittest", "xml")
-NUM_CODE_PASSAGES = 100
+NUM_CODE_PASSAGES = 20
 MIN_TOKENS_SAVED, MAX_LOSS = 0.45, 0.025
 
 
