@@ -5,6 +5,8 @@ import shutil
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import warmstart
@@ -116,6 +118,22 @@ def test_the_same_refusals(cluster, folder, tmp_path, change, evidence):
     assert evidence in refusal
     assert refusal == outcome(job)
     assert not os.listdir(tmp_path)
+
+
+def test_stated_ids_with_gaps_and_given_values(cluster, folder, tmp_path):
+    tokens = np.load(folder / "shuffled.npy")
+    ids = np.random.default_rng(0).permutation(len(tokens) + 50)[: len(tokens)] + 1
+    pyarrow.parquet.write_table(pa.table({"token": tokens, "id": ids}), folder / "new.parquet")
+    np.save(values := tmp_path / "values.npy", np.arange(4000, dtype=np.float32).reshape(-1, 4))
+    np.save(listed := tmp_path / "listed.npy", tokens[:1000])
+    init = {"kind": "values", "path": values, "vocabulary": listed, "fallback": "mean"}
+    outcomes = []
+    for name, settings in {"threads": {}, "dask": {"dask": cluster.address}}.items():
+        job = job_of(folder, tmp_path / name, "old.npy", "new.parquet")
+        job["tensors"][0]["init"] = init
+        outcomes.append(outcome(job, **settings))
+    assert outcomes[0] == outcomes[1]
+    assert outcomes[0][0]["items"].num_present == ROWS - ROWS // 10 + 1
 
 
 def test_saved_files_need_no_source(cluster, folder, tmp_path):
