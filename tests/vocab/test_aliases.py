@@ -152,3 +152,18 @@ def test_ids_follow_a_rename_a_merger_and_a_reset(tmp_path, mode):
     warmstart.run(job)
     tokens = pd.read_csv(tmp_path / "v.csv")["token"]
     assert tokens[np.load(job["output"])].tolist() == list("xxdde")
+
+
+def test_values_for_reset_and_new_tokens_need_their_vocabulary_where_ids_stay(tmp_path):
+    np.save(tmp_path / "values.npy", np.float32([7, 8]))
+    init = {"kind": "values", "path": str(tmp_path / "values.npy")}
+    job = table_job(
+        tmp_path, np.float32([1, 2, 3]), "abc", "xabc", rule={"rows": "v", "init": init}
+    )
+    job["vocabularies"]["v"]["reset"] = ["a"]
+    assert warmstart.load(job)["array"].tolist() == [7, 8, 2, 3]
+    job["vocabularies"]["v"]["mode"] = "stable"
+    with pytest.raises(warmstart.InitError, match="Give that fill its `vocabulary`"):
+        warmstart.load(job)
+    init["vocabulary"] = ["x", "a"]
+    assert warmstart.load(job)["array"].tolist() == [8, 2, 3, 7]

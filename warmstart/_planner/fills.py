@@ -153,6 +153,14 @@ class InitBuilder:
             )
         table, is_token, portion = tables[0], are_new_tokens(aligned.row_map), self.portion
         if init.vocabulary is None:
+            if aligned.report.num_reset and getattr(aligned, "reordered", False):
+                doubt(
+                    InitError(
+                        f"The reset tokens of {self.name!r} have their rows in another order than "
+                        f"in `new`, so the order of {init.path} is unclear. Give that fill its "
+                        "`vocabulary`."
+                    )
+                )
             rows = np.where(is_token, portion.ahead + np.cumsum(is_token) - 1, -1)
             expected = portion.ahead + int(is_token.sum()) + portion.behind
             of = f"{self.name!r} has {expected:,} new tokens"

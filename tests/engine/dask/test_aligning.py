@@ -182,3 +182,29 @@ def test_the_same_bytes_on_s3_with_workers_killed_while_aligning(
         assert [worker.wait() for worker in killed] == [-9, -9]
     assert all(name.startswith("new.zarr/") for name in s3.names(remote))
     s3.remove(remote)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "npy"])
+def test_two_nights_of_stable_ids_and_growing_buckets(cluster, folder, tmp_path, suffix):
+    old, new = (np.load(folder / f"{name}.npy") for name in ("old", "shuffled"))
+    named = (lambda ids: lines(ids).split()) if suffix == "txt" else np.ndarray.tolist
+    gone, added = (named(np.setdiff1d(*sides)[:500]) for sides in ((old, new), (new, old)))
+    keys = {"mode": "stable", "keep_absent": 1, "aliases": dict(zip(gone, added, strict=True))}
+    keys["reset"] = named(np.intersect1d(old, new)[:300])
+    found = []
+    for name, settings in (("here", {}), ("dask", {"dask": cluster.address})):
+        job = job_of(folder, tmp_path, f"old.{suffix}", f"shuffled.{suffix}", **keys)
+        items = job["vocabularies"]["items"]
+        items["new"] = {"path": items["new"], "oov_buckets": 6}
+        for night in range(2):
+            items["save_vocab"] = f"{tmp_path}/{name}{night}.csv"
+            job["output"] = f"{tmp_path}/{name}{night}.zarr"
+            found.append(outcome(job, **settings))
+            job["source"] = job["output"]
+            items["old"] |= {"path": items["save_vocab"], "oov_buckets": 6}
+    assert found[:2] == found[2:]
+    counts = [vocabularies["items"] for vocabularies, _, _ in found[:2]]
+    assert [(x.num_aliased, x.num_reset, x.num_dropped) for x in counts] == [
+        (500, 300, 0),
+        (0, 300, ROWS // 10 - 500),
+    ]
