@@ -82,7 +82,8 @@ class Stored:
                 )
             if not (offers(named.entry) or (named.table and key == "stored_in")):
                 what = "whole number" if key == "size_in" else "dict, list or array of tokens"
-                raise JobError(f"`{key}` names {name!r}, which is no {what}. Correct the name.")
+                fix = "Correct the name, or save it as one: JSON text as `json.loads(text)`."
+                raise JobError(f"`{key}` names {name!r}, which is no {what}. {fix}")
             if name in self._job.unchanged or name in self._job.exclude:
                 raise JobError(
                     f"`{key}` names {name!r}, and so does `unchanged` or `exclude`. Remove one."

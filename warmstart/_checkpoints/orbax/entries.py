@@ -4,15 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from warmstart._checkpoints.entries import MAX_ENTRIES, MAX_MEMBERS, Entry, json_entry
+from warmstart._checkpoints.json_maps import rewritable_entry
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.orbax.steps import JSON_GROWTH, STEP, Step, read_document
 from warmstart._checkpoints.orbax.trees import SEQUENCE, Leaf, Tree
-from warmstart._checkpoints.token_maps import NewItems, Replacement, TokenMap, column_of
 from warmstart._core.memory import require_memory
 from warmstart._core.storage import FileInfo, Storage
 from warmstart._core.urls import name_of
@@ -73,14 +73,11 @@ class Documents:
         }
 
     def _entry(self, name: str, value: object) -> Entry:
-        entry = json_entry(value)
-        if type(value) is int:
-            return Entry(number=lambda: value, resized=Replacement, is_removable=False)
+        entry = rewritable_entry(value)
         if isinstance(value, dict) and all(f"{name}.{key}" in self._places for key in value):
             # Its members are entries of their own.
-            entry = Entry(lambda: islice(json_entry(value).contents(), 1))
-        is_map = isinstance(value, dict | list)
-        return replace(entry, token_map=partial(_token_map, value)) if is_map else entry
+            return replace(entry, contents=lambda: islice(json_entry(value).contents(), 1))
+        return replace(entry, is_removable=type(value) is not int)
 
     @cached_property
     def _roots(self) -> dict[str, Any]:
@@ -114,18 +111,6 @@ class Documents:
                 members = value.items()
                 pending += [(f"{name}.{k}", _Place(document, (*keys, k), v)) for k, v in members]
         return dict(pending)
-
-
-def _token_map(value: Any) -> TokenMap:
-    def rebuild(items: NewItems) -> Replacement:
-        first = items.column(0)
-        made = first if is_list else dict(zip(map(str, first), items.column(1), strict=True))
-        return Replacement(made, memory=8 * items.size + 32 * items.length)
-
-    is_list = isinstance(value, list)
-    columns = [column_of(c) for c in ([value] if is_list else [[*value], [*value.values()]])]
-    kind = "list" if is_list else "dict"
-    return TokenMap(kind, len(value), columns, rebuild, has_text_keys=not is_list)
 
 
 def _texts(tree: Tree) -> Iterator[tuple[str, object]]:

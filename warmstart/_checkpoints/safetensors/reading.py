@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from warmstart._checkpoints.entries import Entry, json_entry
+from warmstart._checkpoints.entries import Entry
 from warmstart._checkpoints.json_index import parse_object
+from warmstart._checkpoints.json_maps import rewritable_entry
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.refusals import check_size, damaged
 from warmstart._checkpoints.safetensors.header import (
@@ -155,7 +156,7 @@ def _checkpoint(url: str, extras: SafetensorsExtras, inputs: Sequence[str]) -> C
 
 def _entries(extras: SafetensorsExtras) -> dict[str, Entry]:
     pairs = (pair for part in extras.shards.values() for pair in (part.metadata or {}).items())
-    return {entry_name(key): json_entry(text) for key, text in pairs}
+    return {entry_name(key): rewritable_entry(text) for key, text in pairs}
 
 
 def entry_name(key: str) -> str:

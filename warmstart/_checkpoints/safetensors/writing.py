@@ -3,10 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from warmstart._checkpoints.json_maps import edited
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.safetensors.header import Shard, pack_shard
 from warmstart._checkpoints.safetensors.reading import (
@@ -48,16 +49,15 @@ def _lay_out_folder(request: OutputRequest, extras: SafetensorsExtras) -> Layout
 
 def _extras(request: OutputRequest) -> SafetensorsExtras:
     if isinstance(extras := request.source.extras, SafetensorsExtras):
-        shards = {name: _without(s, request.excluded) for name, s in extras.shards.items()}
+        shards = {name: _edited(s, request) for name, s in extras.shards.items()}
         return replace(extras, shards=shards)
     # transformers reads this mark to tell which framework's layout the weights have.
     metadata = {"format": "pt"} if request.source.format in ("torch", "dcp") else None
     return SafetensorsExtras({f"model{SUFFIX}": Shard({}, metadata, {})}, {})
 
 
-def _without(shard: Shard, excluded: Set[str]) -> Shard:
-    kept = {k: text for k, text in (shard.metadata or {}).items() if entry_name(k) not in excluded}
-    return replace(shard, metadata=shard.metadata and kept)
+def _edited(shard: Shard, request: OutputRequest) -> Shard:
+    return replace(shard, metadata=shard.metadata and edited(shard.metadata, entry_name, request))
 
 
 def _lay_out_file(request: OutputRequest, extras: SafetensorsExtras) -> Layout:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES, dtype_named
-from warmstart._checkpoints.entries import Entry, json_entry
+from warmstart._checkpoints.entries import Entry
 from warmstart._checkpoints.json_index import are_sizes, parse_object
+from warmstart._checkpoints.json_maps import rewritable_entry
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.refusals import check_size, damaged
 from warmstart._checkpoints.stored import is_possible
@@ -101,7 +102,7 @@ def read(probe: Probe) -> Checkpoint:
     losses = ["the zarr attributes"] if described else []
     # What is lost counts as an entry too, so that `exclude` can name it.
     entries = dict.fromkeys(lost, Entry()) | {
-        entry_name(owner, key): json_entry(value)
+        entry_name(owner, key): rewritable_entry(value)
         for owner, node in (*groups.items(), *arrays.items())
         for key, value in node.attributes.items()
         if key != V2_DIMENSIONS

@@ -5,13 +5,15 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES
+from warmstart._checkpoints.json_maps import edited
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.zarr.plain import plain_document, plain_key
@@ -60,7 +62,7 @@ def lay_out(request: OutputRequest) -> Layout:
     check_dtypes(request.tensors, NUMERIC_TYPES, "a zarr output")
     source = request.source.extras
     extras = source if isinstance(source, ZarrExtras) else ZarrExtras({}, {})
-    old_groups, old_arrays = (_without(n, request.excluded) for n in (extras.groups, extras.arrays))
+    old_groups, old_arrays = (_edited(n, request) for n in (extras.groups, extras.arrays))
     names = [tensor.name for tensor in request.tensors]
     bare = names == ["array"] and not extras.groups
     paths = {"array": ""} if bare else _paths(names)
@@ -95,12 +97,13 @@ def lay_out(request: OutputRequest) -> Layout:
     return Layout((request.url,), is_folder=True, files=files, chunked=chunked)
 
 
-def _without(nodes: Mapping[str, ZarrNode], excluded: Set[str]) -> dict[str, ZarrNode]:
-    def kept(owner: str) -> dict[str, Any]:
-        pairs = nodes[owner].attributes.items()
-        return {key: value for key, value in pairs if entry_name(owner, key) not in excluded}
-
-    return {owner: replace(node, attributes=kept(owner)) for owner, node in nodes.items()}
+def _edited(nodes: Mapping[str, ZarrNode], request: OutputRequest) -> dict[str, ZarrNode]:
+    return {
+        owner: replace(
+            node, attributes=edited(node.attributes, partial(entry_name, owner), request)
+        )
+        for owner, node in nodes.items()
+    }
 
 
 def _json_bytes(document: Mapping[str, Any]) -> bytes:
