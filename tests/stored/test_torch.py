@@ -3,6 +3,7 @@
 import argparse
 import collections
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from tests.stored.jobs import (
     table,
     verify,
 )
+from tests.support.jobs import run_command, write_tokens
 from tests.support.recipes import run_example
 
 pytestmark = pytest.mark.heavy
@@ -166,6 +168,29 @@ def test_a_reserved_row_stays_ahead(tmp_path, case):
     assert {name: loaded[name] for name in expected} == expected
 
 
+def test_special_tokens_keep_their_rows_if_new_lists_only_some(tmp_path):
+    stoi = rows([PAD, "<unk>", *OLD])
+    loaded = rewritten(tmp_path, {"stoi": stoi}, num_rows=6, new=[*NEW, "<unk>"])
+    assert loaded["stoi"] == rows([PAD, "<unk>", *NEW])
+    assert old_rows(loaded) == [0, 1, 5, FRESH, 2, FRESH, 4]
+
+
+def test_an_id_of_zero_may_be_stated_to_be_an_item(tmp_path):
+    loaded = rewritten(tmp_path, {"ids": [0, 11, 12, 13]}, old={"before": []}, new=[13, 11])
+    assert (loaded["ids"], old_rows(loaded)) == ([13, 11], [3, 1])
+
+
+def test_the_budget_that_a_refusal_names_holds_a_large_map(tmp_path):
+    ids = [f"item {n}" for n in range(200_000)]
+    torch.save({"table": table(len(ids)), "stoi": rows(ids), "itos": ids}, tmp_path / "in.pt")
+    new = str(write_tokens(tmp_path / "new.txt", ids[::-1]))
+    job = job_on("in.pt", "out.pt", stored_in=["stoi", "itos"], new=new)
+    _, refusal = run_command(tmp_path, job | {"max_memory": "72MiB"})
+    enough = int(re.search(r"at least (\d+)MiB", refusal["detail"])[1]) << 20
+    status, report = run_command(tmp_path, job | {"max_memory": enough})
+    assert status == 0 and report["peak_memory"] <= enough
+
+
 def test_a_mask_stays_last(tmp_path):
     loaded = rewritten(tmp_path, {"stoi": rows([*OLD, "[MASK]"])}, num_rows=5)
     assert loaded["stoi"] == rows([*NEW, "[MASK]"])
@@ -233,6 +258,8 @@ def test_which_side_of_a_dict_of_numbers_is_the_rows(tmp_path, name, entry, keys
 COUNTING = collections.defaultdict(itertools.count(4).__next__, rows(OLD))
 REFUSED = {
     "either way": ({"map": rows(range(4))}, {"new": [3, 7]}, "id_column: values"),
+    "padding or item": ({"a": [0, 11, 12, 13]}, {"new": [13, 11]}, r"`before: \[0\]`"),
+    "tensors as rows": ({"a": dict(zip(OLD, torch.arange(4), strict=True))}, {}, r"int\(v\)"),
     "set": ({"map": set(OLD)}, {}, "a set, which has no order"),
     "index": ({"map": pd.Index(OLD)}, {}, r"list\(tokens\)"),
     "counting": ({"map": COUNTING}, {}, r"dict\(tokens\)"),

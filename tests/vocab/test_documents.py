@@ -65,10 +65,10 @@ def test_numbers_on_both_sides_need_a_word(tmp_path, name):
 
 def test_yaml_as_people_type_it(tmp_path):
     text = "\ufeff# Classes\r\nbase: &all [no, 010, null, 1.50, ~]\r\nnames: *all\r\n"
-    text += "by_id:\r\n  1: on  # a lamp\r\n  0: off\r\n---\r\n"
+    text += "by_id:\r\n  1: on  # a lamp\r\n  0: off\r\n  2: 747\r\n---\r\n"
     path = saved(tmp_path / "data.yaml", text)
     assert tokens_of(path, column="names") == ["no", "010", "null", "1.50", "~"]
-    assert tokens_of(path, column="by_id") == ["off", "on"]
+    assert tokens_of(path, column="by_id") == ["off", "on", "747"]
 
 
 @pytest.mark.parametrize("as_ids", [False, True])
@@ -107,6 +107,7 @@ def test_a_pickle_is_never_run(tmp_path):
         ("v.yaml", "a\nb\n", "`format: text`"),
         ("v.yaml", "- a\n- #b\n", "null as entry 2"),
         ("v.yaml", "- a\n- !b c\n", "null as entry 2"),
+        ("v.yaml", "0: a\n1:\n2: c\n", "null as entry 2"),
         ("v.yaml", "[a]\n---\n[b]\n", "several YAML documents"),
         ("v.yaml", "a: 0\na: 1\n", "'a'"),
         ("v.yaml", "[a, b", "not valid YAML"),

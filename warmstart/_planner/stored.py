@@ -76,6 +76,8 @@ class Stored:
             if (named := self._named(name)) is None:
                 choices = [n for n, (_, entry) in self._sources.entries.items() if offers(entry)]
                 hint = suggest(name, [*choices, *self._sources.tensors])
+                if any(own.startswith(f"{name}.") for own in self._sources.tensors):
+                    hint = " If it is a dict of tensors, save `{k: int(v) for k, v in it.items()}`."
                 raise UnknownTensorError(
                     f"`{key}` names {name!r}, which is no entry or tensor of the job's "
                     f"checkpoints.{hint or ' `warmstart inspect` lists them.'}"

@@ -39,7 +39,7 @@ from warmstart._core.memory import require_memory
 _PLAIN = {str, bytes, int, float, type(None)}
 _NUMPY_SCALAR_BYTES = 48
 _CONVERSIONS = {
-    "pandas": "`list(tokens)`",
+    "pandas": "`list(tokens)`, or as `tokens.to_dict()` if its index matters",
     "numpy": "`tokens.ravel().tolist()`",
     "torchtext": "`tokens.get_itos()`",
 }

@@ -1,7 +1,7 @@
 """Which tensors and sizes belong to which vocabulary. What the evidence leaves open stays open."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from warmstart._core.tensor import Tensor
@@ -113,34 +113,36 @@ class Pairing:
         return None
 
     def pair_tables(self) -> None:
-        tables = self._tables
         for vocabulary in self.found:
             for entry in vocabulary.entries.values():
                 vocabulary.tensors |= {name: {0} for name in entry.map.followers}
         followers = {name for vocabulary in self.found for name in vocabulary.tensors}
-        tables = {name: size for name, size in tables.items() if name not in followers}
+        tables = {name: size for name, size in self._tables.items() if name not in followers}
         paired, left = self._pair(tables, lambda name, v: _has_room(tables[name], v))
         # Of several sizes that its name ties to a vocabulary, the closest is its own.
         for name in sorted(paired, key=tables.__getitem__):
             self._add_table(name, paired[name])
         named = {vocabulary for vocabulary in self.found if vocabulary.tensors}
+        rivals: dict[int, set[Name]] = defaultdict(set)
+        for name in left:
+            rivals[tables[name]].add(self._names[name])
         for name in left:
             size = tables[name]
             fitting = [v for v in self.found if v.size == size]
-            rivals = {self._names[other] for other in left if tables[other] == size}
-            is_alone = len(rivals) == 1 and not (named & {*fitting} and self._names[name].words)
+            is_alone = len(rivals[size]) == 1 and not (
+                named & {*fitting} and self._names[name].words
+            )
             is_sure = is_alone or not _may_agree_by_chance(size)
             near = [v for v in self.found if v not in named and 0 < size - v.rows <= _MAX_SPARE]
             if not fitting and not words_of(name) & _TABLE_WORDS:
                 continue
             # With spare rows in each table, one may have just the size of another's vocabulary.
-            has_own = all(any(tables[other] == v.rows for other in left) for v in near)
+            has_own = all(rivals[vocabulary.rows] for vocabulary in near)
             if only := self._only(name, fitting + near * (not has_own), is_sure=is_sure):
                 self._add_table(name, only)
         idle = [vocabulary for vocabulary in self.found if not vocabulary.tensors]
-        for name in left if len(idle) > 1 else ():
-            if tables[name] == sum(vocabulary.rows for vocabulary in idle):
-                self.fused[name] = idle
+        total = sum(vocabulary.rows for vocabulary in idle)
+        self.fused = {name: idle for name in left if len(idle) > 1 and tables[name] == total}
 
     def _add_table(self, name: str, vocabulary: Found) -> None:
         if not vocabulary.tensors or vocabulary.size == self._tables[name]:
@@ -154,34 +156,43 @@ class Pairing:
             for name, tensor in tensors.items()
             if len(tensor.shape) == 2 and not is_named_pairwise(name)
         }
-        own = {name for vocabulary in self.found for name in vocabulary.tensors}
-        inner, with_tables = self._inner_sizes(), [v for v in self.found if v.tensors]
-        unpaired = [name for name in tables if name not in own]
-        for name, tensor in tensors.items():
-            images, are_hidden = image_axes(name, tensor.shape), []
-            for axis, size in enumerate(tensor.shape[:2]):
-                if (name in tables and axis == 0) or axis in images or is_random_state(name):
-                    continue
-                fitting = [v for v in self.found if v.size == size]
+        inner, with_tables = self._inner_sizes(), {v for v in self.found if v.tensors}
+        unpaired: dict[int, set[str]] = defaultdict(set)
+        for name in tables.keys() - {name for v in with_tables for name in v.tensors}:
+            unpaired[tables[name]] |= self._names[name].words
+        for name in tensors:
+            are_hidden = []
+            for axis, size, fitting in self._fitting_axes(name):
+                is_width = size in widths and size <= _MAX_WIDTH
                 # Tokens without a table may be a layer's input, one column each.
-                is_input = size not in inner and not any(v in with_tables for v in fitting)
-                if fitting and size in widths and size <= _MAX_WIDTH and not is_input:
-                    is_output = len(tensor.shape) == 1 or axis != input_axis(name)
-                    is_buffer = len(tensor.shape) == 1 and name_parts(name)[-1] not in _PARAMETERS
-                    is_named = is_named_output(name) or (is_buffer and self._likest(name, fitting))
-                    if name in tables or not (is_output and is_named):
-                        are_hidden.append(size in inner and all(v in with_tables for v in fitting))
-                        continue
-                are_hidden += [False] * bool(fitting)
-                words = self._names[name].words
-                is_anothers = not self._likest(name, fitting) and any(
-                    tables[other] == size and words & self._names[other].words for other in unpaired
-                )
-                is_weak = size in widths and is_input and not any(v.is_mapping for v in fitting)
-                if vocabulary := self._only(name, fitting, is_sure=not (is_anothers or is_weak)):
+                is_input = is_width and size not in inner and with_tables.isdisjoint(fitting)
+                if is_width and not (is_input or self._is_named_output(name, axis, fitting)):
+                    are_hidden.append(size in inner and with_tables.issuperset(fitting))
+                    continue
+                are_hidden.append(False)
+                is_anothers = self._names[name].words & unpaired[size]
+                is_weak = is_anothers or (is_input and not any(v.is_mapping for v in fitting))
+                is_sure = not is_weak or bool(self._likest(name, fitting))
+                if vocabulary := self._only(name, fitting, is_sure=is_sure):
                     vocabulary.tensors.setdefault(name, set()).add(axis)
             if are_hidden and all(are_hidden) and name not in tables:
                 self.hidden.append(name)
+
+    def _fitting_axes(self, name: str) -> Iterator[tuple[int, int, list[Found]]]:
+        shape = self._tensors[name].shape
+        for axis, size in enumerate(shape[:2]):
+            fitting = [vocabulary for vocabulary in self.found if vocabulary.size == size]
+            is_settled = name in self._tables and axis == 0
+            if fitting and not (
+                is_settled or axis in image_axes(name, shape) or is_random_state(name)
+            ):
+                yield axis, size, fitting
+
+    def _is_named_output(self, name: str, axis: int, fitting: list[Found]) -> bool:
+        if len(self._tensors[name].shape) > 1:
+            return name not in self._tables and axis != input_axis(name) and is_named_output(name)
+        is_buffer = name_parts(name)[-1] not in _PARAMETERS
+        return is_named_output(name) or (is_buffer and bool(self._likest(name, fitting)))
 
     def _inner_sizes(self) -> set[int]:
         """The tables' widths, alone and joined, and those that a layer hands to a later one."""

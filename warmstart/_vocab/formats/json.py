@@ -145,7 +145,8 @@ def _with_ids(listing: Listing, pairs: Any, is_saved: bool) -> Iterable[tuple[ob
     stated = listing.side_of_ids()
     are_keys_ids = stated == INDEX
     if stated is None and pairs and all(_is_id(key) for key, _ in pairs):
-        are_keys_ids = all(type(value) is str for _, value in pairs)
+        words = sum(type(value) is str and not _is_id(value) for _, value in pairs)
+        are_keys_ids = 2 * words > len(pairs) or all(type(value) is str for _, value in pairs)
         are_numbers = all(type(_as_integer(value)) is int for _, value in pairs)
         if are_numbers and (are_keys_ids or _may_be_reversed(pairs, is_saved)):
             listing.doubt(

@@ -13,7 +13,8 @@ from itertools import takewhile
 import numpy as np
 
 from warmstart._checkpoints.token_maps import NewItems, NotRewritable, Replacement, about
-from warmstart._core.findings import notice
+from warmstart._core.errors import VocabularyError
+from warmstart._core.findings import doubt, notice
 from warmstart._job.model import Vocabulary, VocabularySource, token_bytes, token_text
 from warmstart._vocab.align import align_vocabulary
 from warmstart._vocab.aligned import Aligned
@@ -90,6 +91,8 @@ class StoredVocabulary:
             if names and rows == list(range(stop - len(names), stop)):
                 ends[key] = list(map(token_text, names if key == "before" else names[::-1]))
                 self._is_arranged |= stated is None
+        if source.before is None and "before" not in ends:
+            self._check_first_id(old, new)
         if not ends:
             return old
         start, stop = len(ends.get("before", ())), old.count - len(ends.get("after", ()))
@@ -98,8 +101,30 @@ class StoredVocabulary:
             tokens.ids = range(tokens.ids.start, old.ids.stop - len(ends.get("after", ())))
         return tokens
 
+    def _check_first_id(self, old: TokenList, new: TokenList) -> None:
+        """Among ids, padding has no name. An item in its row would never be trained."""
+        first = old.sample[0]
+        if first not in (b"0", b"-1") or old.first_id or self.spec.mode == "append":
+            return
+        is_apart = first == b"-1" or not Side(old).find([b"1"])
+        if is_apart and not Side(new).find([first]):
+            doubt(
+                VocabularyError(
+                    f"{old.listing.label} has the id {first.decode()} in row 0, and `new` lacks "
+                    f"it. If that row is padding, give `old` `before: [{first.decode()}]`. If it "
+                    "is an item like any other, give `old` `before: []`."
+                )
+            )
+
     def _arranged(self, new: TokenList, old: TokenList) -> TokenList:
         source, space = new.listing.source, new.listing.space
+        ahead = [*map(token_bytes, old.listing.source.before or ())]
+        if self._first and self.spec.old.before is source.before is None:
+            # Of the entry's special tokens, `new` may list some. All of them keep their rows.
+            listed_rows = [*Side(new).find(ahead).values()]
+            if 0 < len(listed_rows) < new.count:
+                rest = (b[~np.isin(b.rows, listed_rows)].compacted() for b in Side(new).listed())
+                new = _relisted(new, (replace(batch, ids=None) for batch in rest if len(batch)))
         if source.duplicates != "error":
             side = Side(new)
             in_use = join(side, side, space).old_ids
