@@ -57,6 +57,8 @@ class Inputs:
     dense: Floats
     terms: Sparse
     """Ones, for the terms whose mean row is kept."""
+    rare: Sparse
+    """Likewise for the words and categories that the ridge lacks, which `terms` leaves out."""
 
 
 class Encoder:
@@ -81,7 +83,6 @@ class Encoder:
         kept = np.concatenate([singles, pairs])
         self.num_common, self.num_terms = len(common), len(kept)
         self.is_rare = (kept < FIRST_PAIR) & ~np.isin(kept, common)
-        """Which terms are words or categories that the ridge lacks."""
         self._common = np.full(FIRST_PAIR, -1, np.int16)
         self._common[common] = np.arange(len(common))
         self._terms = counts
@@ -122,7 +123,9 @@ class Encoder:
         weights /= np.sqrt(np.bincount(cells, weights**2))[cells]
         common = Sparse(owners, self._common[buckets].astype(np.int64), weights.astype(np.float32))
         dense = self._dense(attributes.numbers)
-        return Inputs(common[common.columns >= 0], dense, terms[terms.columns >= 0])
+        terms = terms[terms.columns >= 0]
+        is_rare = self.is_rare[terms.columns]
+        return Inputs(common[common.columns >= 0], dense, terms[~is_rare], terms[is_rare])
 
     def _dense(self, numbers: Floats) -> Floats:
         """A number is a slope, and a broken line between its quantiles. A gap is an input too."""

@@ -26,6 +26,7 @@ _LEAST_PENALTY_PER_ROW = 1e-6
 """Below this, float32's rounding of the sums would outweigh the penalty."""
 _FOLDS, _FOLD_ROWS, _ENOUGH_HELD_OUT = 5, 4 * TILE, TILE
 _TERM_MEAN_BYTES = 32 * MIB
+_PASSES = 3
 _CHANCE = 2
 """A gain of up to this many standard errors is put down to chance."""
 _READ_BYTES = 4 * MIB
@@ -72,15 +73,23 @@ def fit(name: str, table: AttributeTable, rows: TokenVectors, advance: Advance) 
     del survey
     sums = RowSums(encoder, Encoder.dense_width(table), rows.width)
     for number, attributes, values in _examples(table, rows, limit):
-        advance(table.old_tiles + number, 2 * table.old_tiles)
+        advance(table.old_tiles + number, _PASSES * table.old_tiles)
         sums.add(encoder.encode(attributes), values - mean)
-
     penalties = sorted({max(p, _LEAST_PENALTY_PER_ROW * table.num_old) for p in _PENALTIES})
+    first = sums.ridge(penalties[len(penalties) // 2])
+    for number, attributes, values in _examples(table, rows, limit) if any(encoder.is_rare) else ():
+        advance(2 * table.old_tiles + number, _PASSES * table.old_tiles)
+        sums.add_rare(encoder.encode(attributes), values - mean, first)
+
     trials = []
     for fold in np.unique(folds):
         advance(1, 1)
         inputs, truth = encoder.encode(sample[folds == fold]), held_rows[folds == fold]
+        sums.add(inputs, truth, -1)
+        sums.add_rare(inputs, truth, first, -1)
         trials.append(_try(sums, inputs, truth, penalties))
+        sums.add(inputs, truth)
+        sums.add_rare(inputs, truth, first)
     blends = dict(zip(penalties, map(_blend, np.concatenate(trials, axis=1)), strict=True))
     penalty, (blend, explained) = max(blends.items(), key=lambda item: item[1][1])
     return Predictor(encoder, sums, sums.ridge(penalty), blend, mean, explained)
@@ -142,7 +151,7 @@ class _Survey:
         self.held_rows: list[Floats] = []
         self.large, total, count = 0, np.zeros(rows.width), 0
         for number, attributes, values in _examples(table, rows, mask_limit):
-            advance(number, 2 * table.old_tiles)
+            advance(number, _PASSES * table.old_tiles)
             total += values.sum(axis=0, dtype=np.float64)
             if not np.isfinite(total).all():
                 raise InitError(
@@ -169,13 +178,11 @@ class _Survey:
 
 def _try(sums: RowSums, inputs: Inputs, truth: Floats, penalties: list[float]) -> Array:
     """For each penalty and held-out row, the dot products of that row and its three estimates."""
-    sums.add(inputs, truth, -1)
     vectors = np.stack([truth, truth, *sums.term_means(inputs)])
     products = []
     for penalty in penalties:
         vectors[1] = sums.regressed(inputs, sums.ridge(penalty))
         products.append(np.einsum("arw,brw->rab", vectors, vectors, dtype=np.float64))
-    sums.add(inputs, truth)
     return np.stack(products)
 
 

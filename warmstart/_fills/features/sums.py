@@ -1,7 +1,7 @@
-"""Three estimates of a row, all from sums that one pass over the old rows gathers.
+"""Three estimates of a row, all from sums over the old rows.
 
 They are a ridge regression; the average of the mean rows of a token's terms, which acts like its
-nearest neighbours; and the sum of those means for the terms that are too rare for the ridge.
+nearest neighbours; and for each term that is too rare for the ridge, the mean of what that misses.
 """
 
 import numpy as np
@@ -40,8 +40,15 @@ class RowSums:
         self._total[:first_dense] += sign * np.bincount(common.columns, common.values, first_dense)
         self._total[first_dense:] += signed.sum(axis=0, dtype=np.float64)
         self._count += sign * len(rows)
-        inputs.terms.transposed().add_product(sign * rows, self._term_rows)
-        np.add.at(self._term_counts, inputs.terms.columns, np.int32(sign))
+        self._add_to_terms(inputs.terms, rows, sign)
+
+    def add_rare(self, inputs: Inputs, rows: Floats, ridge: LinearMap, sign: int = 1) -> None:
+        """The second pass, with a ridge from the sums of the first."""
+        self._add_to_terms(inputs.rare, rows - self.regressed(inputs, ridge), sign)
+
+    def _add_to_terms(self, terms: Sparse, rows: Floats, sign: int) -> None:
+        terms.transposed().add_product(sign * rows, self._term_rows)
+        np.add.at(self._term_counts, terms.columns, np.int32(sign))
 
     def _add_pairs(self, common: Sparse, sign: int) -> None:
         """Each entry times every later one of its row, which gives the upper triangle of XᵀX."""
@@ -64,12 +71,12 @@ class RowSums:
 
     def term_means(self, inputs: Inputs) -> Floats:
         """The second and the third estimate."""
-        terms, count = inputs.terms, len(inputs.dense)
-        counts = self._term_counts[terms.columns]
-        shares = ((counts > 0) / (counts + _PRIOR_ROWS)).astype(np.float32)
-        means = Sparse(terms.rows, terms.columns, shares)
+        count = len(inputs.dense)
         both = np.zeros((2, count, self._term_rows.shape[1]), np.float32)
-        means.add_product(self._term_rows, both[0])
-        both[0] /= np.bincount(terms.rows, shares * counts, count)[:, None] + _PRIOR_TERMS
-        means[self._encoder.is_rare[terms.columns]].add_product(self._term_rows, both[1])
+        for terms, out in zip((inputs.terms, inputs.rare), both, strict=True):
+            counts = self._term_counts[terms.columns]
+            shares = ((counts > 0) / (counts + _PRIOR_ROWS)).astype(np.float32)
+            Sparse(terms.rows, terms.columns, shares).add_product(self._term_rows, out)
+            if terms is inputs.terms:
+                out /= np.bincount(terms.rows, shares * counts, count)[:, None] + _PRIOR_TERMS
         return both

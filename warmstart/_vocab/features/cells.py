@@ -13,6 +13,7 @@ import regex
 from warmstart._core.arrays import Ids
 from warmstart._fills.features.attributes import COLUMN_BITS, FIRST_PAIR, Words
 from warmstart._fills.vectors import Floats
+from warmstart._job.model import token_bytes, token_text
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.formats.columns import Cells
 from warmstart._vocab.formats.model import Listing
@@ -31,6 +32,7 @@ _MARKS = {
     ".": re.compile(r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?(e[-+]?\d+)?"),
     ",": re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?(e[-+]?\d+)?"),
 }
+_SEPARATORS = bytes.maketrans(b",;|", b"   ")
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -55,7 +57,7 @@ class CellReader:
             ]
         else:
             lists = [
-                [name for name in map(bytes.strip, cell[:MAX_TERMS]) if name not in (b"", b"nan")]
+                [name for name in map(_label, cell[:MAX_TERMS]) if name not in (b"", b"nan")]
                 for cell in _lists(cells, rows)
             ]
         owners = np.repeat(np.arange(len(rows)), list(map(len, lists)))
@@ -78,7 +80,7 @@ class CellReader:
                 f"is not UTF-8 in column {self.name!r} of {self.listing.unit} {number}. Set "
                 "`encoding` to what it was saved in, such as `encoding: cp1252`."
             ) from None
-        words = _WORD.findall(unicodedata.normalize("NFKC", decoded).casefold())
+        words = _WORD.findall(_folded(decoded))
         return [word.encode() for word in words[:MAX_TERMS]]
 
     def numbers(self, cells: Cells, rows: Ids) -> Floats:
@@ -126,7 +128,7 @@ class CellReader:
                 if b"." in cell:
                     self._marks.add(".")
                 return value
-        text = _DECORATION.sub("", cell.decode(errors="replace")).lower().replace("−", "-")
+        text = _DECORATION.sub("", _folded(cell.decode(errors="replace"))).replace("−", "-")
         if text in _MISSING or text in _FLAGS:
             return _FLAGS.get(text, math.nan)
         marks = {mark for mark, form in _MARKS.items() if form.fullmatch(text)}
@@ -146,7 +148,12 @@ class CellReader:
         )
 
 
-_SEPARATORS = bytes.maketrans(b",;|", b"   ")
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _label(value: bytes) -> bytes:
+    return (value.lower() if value.isascii() else token_bytes(_folded(token_text(value)))).strip()
 
 
 def _lists(cells: Cells, rows: Ids) -> list[list[bytes]]:
