@@ -15,7 +15,7 @@ import pytest
 import warmstart
 from tests.support.fuzz import fuzz_file
 from tests.support.jobs import MIB, assert_same_bits, run_command, table_job, verify
-from tests.support.recipes import run_example
+from tests.support.recipes import run_example, run_recipe
 from warmstart import InitError, JobError, VocabularyError
 
 COLUMNS = {"text": "title", "categories": "brand", "numbers": "price", "vectors": "image"}
@@ -195,6 +195,24 @@ def test_columns_are_read_in_their_usual_types(tmp_path, kind, column):
     assert rows[40:] == pytest.approx([1, 0 if column.null_count else 3], abs=0.05)
 
 
+def test_labels_and_numbers_are_read_however_they_are_typed(tmp_path):
+    tokens, lines = list(range(42)), ["Müller,12", "acme,3"] * 20 + [" MU\u0308LLER,", ",１２"]
+    text = "sku,brand,price\n" + "".join(f"{n},{line}\n" for n, line in enumerate(lines))
+    (tmp_path / "items.csv").write_text(text, encoding="utf-8")
+    for place, keys in ((40, {"categories": "brand"}), (41, {"numbers": "price"})):
+        init = features(tmp_path / "items.csv", **keys, fallback="zeros")
+        rows = warmstart.remap(np.array([5.0, 1.0] * 20), tokens[:40], tokens, init=init)
+        assert rows[place] == pytest.approx(5, abs=0.1)
+
+
+def test_a_table_that_spills_gives_the_same_bytes(tmp_path, monkeypatch):
+    shop = catalogue(9000)
+    init = features(tmp_path / "items.csv", shop.items.sample(frac=1, random_state=0))
+    expected, _ = filled(tmp_path, shop, init)
+    monkeypatch.setattr("warmstart._planner.features._MOST_WORKING_BYTES", MIB // 2)
+    assert_same_bits(filled(tmp_path, shop, init)[0], expected)
+
+
 def test_biases_columns_and_narrow_types_get_the_same_rows(tmp_path):
     shop = catalogue(6000)
     init, table = features(tmp_path / "items.parquet", shop.items), shop.rows[: shop.kept]
@@ -318,3 +336,8 @@ def test_the_page_s_example(tmp_path):
     run_example("features.md", tmp_path)
     rows = np.load(tmp_path / "new.npy")
     assert rows[-2:] == pytest.approx(np.array([[1, 0, 1, 0], [0, 1, 0, -1]]), abs=0.3)
+
+
+@pytest.mark.heavy
+def test_a_week_of_nightly_retraining(tmp_path):
+    assert len(run_recipe("nightly-retraining.md", tmp_path)["ids"]) == 31
