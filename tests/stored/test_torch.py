@@ -232,6 +232,15 @@ def test_an_encoder_stays_sorted(tmp_path, old, new, name):
     assert found == [sorted(old).index(token) if token in old else FRESH for token in new]
 
 
+@pytest.mark.parametrize("kind", [np.array, torch.tensor])
+def test_sorted_keys_of_any_name_still_serve_searchsorted(tmp_path, kind):
+    old = list(range(100, 400, 10))
+    new = [250, 7, *old[::-4]]
+    loaded = rewritten(tmp_path, {"item_ids": kind(old)}, num_rows=len(old), new=new)
+    found = loaded["table"][np.searchsorted(np.asarray(loaded["item_ids"]), new), 0].tolist()
+    assert found == [old.index(token) if token in old else FRESH for token in new]
+
+
 def test_sorting_never_misplaces_given_values(tmp_path):
     np.save(tmp_path / "rows.npy", np.zeros((2, 2), np.float32))
     init = {"kind": "values", "path": tmp_path / "rows.npy"}

@@ -32,6 +32,9 @@ from warmstart._vocab.stored.values import is_special
 
 SORTING_BYTES = 200
 """For each token."""
+_ARRAYS = ("array", "ndarray", "tensor")
+_SORTED_BY_DESIGN = 12
+"""Fewer tokens may ascend by chance."""
 _SORTED_NAME = re.compile(r"classes_$|categories_\.\d+$|(?<!un)sorted[^.]*$")
 
 
@@ -65,15 +68,21 @@ class StoredVocabulary:
             old = self._first = first.read(spec.old.model_copy(update=stated), space)
         new = read_token_list(spec.new, f"`new` of vocabulary {self.name!r}", space)
         for entry in self.entries:
-            if (entry.map.must_ascend or _SORTED_NAME.search(entry.name)) and len(
-                entry.map.columns
-            ) == 1:
+            if self._may_be_bisected(entry, new):
                 if entry is not first or self._first is None:
                     entry.orient(num_rows)
                 self._sorted += [entry] * entry.ascends()
         if self._first and not first.map.reserved:
             old = self._with_reserved(old, new)
         return old, new if new.ids else self._arranged(new, old)
+
+    def _may_be_bisected(self, entry: StoredEntry, new: TokenList) -> bool:
+        """An array alone has no other quick lookup, and sorting it is right either way."""
+        if entry.map.must_ascend or _SORTED_NAME.search(entry.name):
+            return len(entry.map.columns) == 1
+        is_alone = all(other.map.kind in _ARRAYS for other in self.entries)
+        is_free = self.spec.mode == "replace" and not new.ids
+        return is_alone and is_free and entry.map.length >= _SORTED_BY_DESIGN
 
     def _with_reserved(self, old: TokenList, new: TokenList) -> TokenList:
         """An entry lists its reserved rows among the tokens, and a catalogue does not."""
@@ -163,7 +172,7 @@ class StoredVocabulary:
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))  # type: ignore[arg-type]
         if (np.diff(order) < 0).any():
             self._is_arranged = self.is_reordered = True
-            notice(f"The new tokens of {self.name!r} are sorted, as {entry.name!r} must be.")
+            notice(f"The new tokens of {self.name!r} are sorted, as {entry.name!r} was.")
         return batches_of(((tokens[at], at + 1) for at in order), space.batch_bytes)
 
     def _check(self, aligned: Aligned) -> None:
