@@ -19,20 +19,17 @@ from warmstart._fills.features.predicted import Predicted, store_rows
 from warmstart._fills.vectors import TILE, Floats, TokenVectors
 from warmstart._job.model import InitOptions
 from warmstart._planner.context import JobContext
-from warmstart._planner.job_memory import FEATURES_BYTES
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.features.table import TableReader
-from warmstart._vocab.needs import memory_for_vocabularies
 
 _LIBRARY_BYTES, _LEAST_WORKING_BYTES, _MOST_WORKING_BYTES = 64 * MIB, 32 * MIB, 256 * MIB
 
 
 def _require(context: JobContext, size: int, purpose: str) -> None:
     def later() -> int:
-        # With a larger budget the vocabularies keep more.
-        specs, needed = [*context.job.vocabularies.values()], max(size, FEATURES_BYTES)
-        return memory_for_vocabularies(specs, context.storage, needed) - size
+        # With a larger budget the vocabularies keep more: up to a third of it.
+        return (context.budget.used() + size) // 2
 
     context.budget.require(size, purpose, later=later)
 

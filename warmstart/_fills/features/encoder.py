@@ -56,7 +56,7 @@ class Inputs:
     """The commonest words and categories, weighted by inverse document frequency."""
     dense: Floats
     terms: Sparse
-    """Ones, for the terms whose mean row is kept."""
+    """The terms whose mean row is kept. Each number's range is one; together they count once."""
     rare: Sparse
     """Likewise for the words and categories that the ridge lacks, which `terms` leaves out."""
 
@@ -70,7 +70,7 @@ class Encoder:
         sample: Attributes,
         max_terms: int,
     ) -> None:
-        """`counts` are of surviving tokens in each bucket. It is used up, as is `is_wanted`.
+        """`counts` are of surviving tokens in each bucket. It is used up.
 
         Only terms that are wanted by a row to predict get a mean. `sample` sets the scales.
         """
@@ -81,7 +81,7 @@ class Encoder:
         singles = _commonest(counts[:FIRST_PAIR], max_terms)
         pairs = FIRST_PAIR + _commonest(counts[FIRST_PAIR:], max_terms - len(singles))
         kept = np.concatenate([singles, pairs])
-        self.num_common, self.num_terms = len(common), len(kept)
+        self.num_common, self.num_terms = len(common), len(kept) + _KNOTS * table.num_numbers
         self.is_rare = (kept < FIRST_PAIR) & ~np.isin(kept, common)
         self._common = np.full(FIRST_PAIR, -1, np.int16)
         self._common[common] = np.arange(len(common))
@@ -122,22 +122,39 @@ class Encoder:
         cells = owners * (columns.max(initial=0) + 1) + columns
         weights /= np.sqrt(np.bincount(cells, weights**2))[cells]
         common = Sparse(owners, self._common[buckets].astype(np.int64), weights.astype(np.float32))
-        dense = self._dense(attributes.numbers)
         terms = terms[terms.columns >= 0]
-        is_rare = self.is_rare[terms.columns]
-        return Inputs(common[common.columns >= 0], dense, terms[~is_rare], terms[is_rare])
+        is_rare, places = self.is_rare[terms.columns], self._places(attributes.numbers)
+        dense, usual = (
+            self._dense(attributes.numbers, places),
+            self._add_ranges(terms[~is_rare], places),
+        )
+        return Inputs(common[common.columns >= 0], dense, usual, terms[is_rare])
 
-    def _dense(self, numbers: Floats) -> Floats:
+    def _places(self, numbers: Floats) -> Array:
+        """Where each number lies among the quantiles of its column, or NaN."""
+        places = np.empty((len(numbers), len(self._knots)))
+        for column, knots in enumerate(self._knots):
+            places[:, column] = np.interp(numbers[:, column], knots, np.arange(len(knots)))
+        return np.where(np.isfinite(numbers[:, : len(self._knots)]), places, np.nan)
+
+    def _add_ranges(self, terms: Sparse, places: Array) -> Sparse:
+        rows, columns = np.nonzero(places >= 0)
+        if not len(rows):
+            return terms
+        slots = len(self.is_rare) + _KNOTS * columns + places[rows, columns].astype(np.int64)
+        values = np.append(terms.values, np.full(len(rows), 1 / len(self._knots), np.float32))
+        both = Sparse(np.append(terms.rows, rows), np.append(terms.columns, slots), values)
+        return both[both.rows.argsort(kind="stable")]
+
+    def _dense(self, numbers: Floats, places: Array) -> Floats:
         """A number is a slope, and a broken line between its quantiles. A gap is an input too."""
         is_given = np.isfinite(numbers)
         scaled = np.where(is_given, numbers - self._mean, 0) / self._lengths
         np.clip(scaled, -_FARTHEST, _FARTHEST, out=scaled)
         scaled[:, : len(self._knots)] *= _SLOPE_WEIGHT
         parts = [scaled, _GAP_WEIGHT * ~is_given[:, self._starts[:-1]]]
-        for column, knots in enumerate(self._knots):
-            place = np.interp(numbers[:, column], knots, np.arange(len(knots)))
-            nearness = np.fmax(0, 1 - np.abs(place[:, None] - np.arange(_KNOTS)))
-            parts.append(_KNOT_WEIGHT * nearness * is_given[:, column, None])
+        for place in places.T:
+            parts.append(_KNOT_WEIGHT * np.fmax(0, 1 - np.abs(place[:, None] - np.arange(_KNOTS))))
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 

@@ -21,7 +21,7 @@ from warmstart._fills.masks import large_values, mask_limit
 from warmstart._fills.ridge import LinearMap
 from warmstart._fills.vectors import TILE, Floats, TokenVectors
 
-_PENALTIES = (0.002, 0.05, 0.5, 2, 5, 20, 100)
+_PENALTIES = (0.002, 0.05, 0.4, 2, 8, 30, 150)
 _LEAST_PENALTY_PER_ROW = 1e-6
 """Below this, float32's rounding of the sums would outweigh the penalty."""
 _FOLDS, _FOLD_ROWS, _ENOUGH_HELD_OUT = 5, 4 * TILE, TILE
@@ -53,10 +53,10 @@ class Predictor:
 
 def fit_memory(table: AttributeTable, rows: TokenVectors) -> int:
     dense, terms = Encoder.dense_width(table), min(table.num_terms, _max_terms(rows))
-    sums = RowSums.memory(min(MAX_COMMON, table.num_terms) + dense, terms, rows.width)
-    held_out = min(table.num_old, _FOLD_ROWS + TILE)
-    examples = 32 * (held_out + TILE) * (rows.width + dense) + 4 * dense * (dense + rows.width)
-    examples += table.most_terms * (100 + 50 * -(-held_out // TILE))
+    sums = RowSums.memory(min(MAX_COMMON, table.num_terms) + dense, terms + dense, rows.width)
+    held_tiles = 1 + min(table.num_old // _FOLDS, _FOLD_ROWS) / TILE
+    examples = int((48 + 12 * held_tiles) * TILE * (rows.width + dense))
+    examples += int((120 + 16 * held_tiles) * table.most_terms) + 4 * dense * (dense + rows.width)
     reading = 2 * _block_rows(rows) * rows.width * rows.tensor.dtype.itemsize
     return Encoder.memory() + sums + examples + reading + rows.tensor.read_memory + BLAS_BUFFERS
 
@@ -75,24 +75,35 @@ def fit(name: str, table: AttributeTable, rows: TokenVectors, advance: Advance) 
     for number, attributes, values in _examples(table, rows, limit):
         advance(table.old_tiles + number, _PASSES * table.old_tiles)
         sums.add(encoder.encode(attributes), values - mean)
+
     penalties = sorted({max(p, _LEAST_PENALTY_PER_ROW * table.num_old) for p in _PENALTIES})
     first = sums.ridge(penalties[len(penalties) // 2])
     for number, attributes, values in _examples(table, rows, limit) if any(encoder.is_rare) else ():
         advance(2 * table.old_tiles + number, _PASSES * table.old_tiles)
         sums.add_rare(encoder.encode(attributes), values - mean, first)
 
-    trials = []
-    for fold in np.unique(folds):
-        advance(1, 1)
-        inputs, truth = encoder.encode(sample[folds == fold]), held_rows[folds == fold]
-        sums.add(inputs, truth, -1)
-        sums.add_rare(inputs, truth, first, -1)
-        trials.append(_try(sums, inputs, truth, penalties))
-        sums.add(inputs, truth)
-        sums.add_rare(inputs, truth, first)
-    blends = dict(zip(penalties, map(_blend, np.concatenate(trials, axis=1)), strict=True))
-    penalty, (blend, explained) = max(blends.items(), key=lambda item: item[1][1])
-    return Predictor(encoder, sums, sums.ridge(penalty), blend, mean, explained)
+    def held_out(fold: int) -> Iterator[tuple[Inputs, Floats]]:
+        numbers = np.where(folds == fold, (np.cumsum(folds == fold) - 1) // TILE, -1)
+        for number in range(numbers.max() + 1):
+            advance(1, 1)
+            yield encoder.encode(sample[numbers == number]), held_rows[numbers == number]
+
+    def add_fold(fold: int, sign: int) -> None:
+        for inputs, truth in held_out(fold):
+            sums.add(inputs, truth, sign)
+            sums.add_rare(inputs, truth, first, sign)
+
+    trials: list[list[Array]] = [[] for _ in penalties]
+    for fold in np.unique(folds).tolist():
+        add_fold(fold, -1)
+        for trial, ridge in zip(trials, map(sums.ridge, penalties), strict=True):
+            trial += [_products(sums, ridge, *part) for part in held_out(fold)]
+        add_fold(fold, 1)
+    products = np.stack([np.concatenate(trial) for trial in trials])
+    errors = (products[..., 1, 1] - 2 * products[..., 0, 1]).sum(axis=1)  # Of the ridge alone.
+    best = int(np.nan_to_num(errors, nan=np.inf).argmin())
+    blend, explained = _blend(products[best])
+    return Predictor(encoder, sums, sums.ridge(penalties[best]), blend, mean, explained)
 
 
 def _max_terms(rows: TokenVectors) -> int:
@@ -176,14 +187,10 @@ class _Survey:
                 self.is_wanted[attributes.buckets] = True
 
 
-def _try(sums: RowSums, inputs: Inputs, truth: Floats, penalties: list[float]) -> Array:
-    """For each penalty and held-out row, the dot products of that row and its three estimates."""
-    vectors = np.stack([truth, truth, *sums.term_means(inputs)])
-    products = []
-    for penalty in penalties:
-        vectors[1] = sums.regressed(inputs, sums.ridge(penalty))
-        products.append(np.einsum("arw,brw->rab", vectors, vectors, dtype=np.float64))
-    return np.stack(products)
+def _products(sums: RowSums, ridge: LinearMap, inputs: Inputs, truth: Floats) -> Array:
+    """For each held-out row, the dot products among that row and its three estimates."""
+    vectors = np.stack([truth, sums.regressed(inputs, ridge), *sums.term_means(inputs)])
+    return np.asarray(np.einsum("arw,brw->rab", vectors, vectors, dtype=np.float64))
 
 
 def _blend(products: Array) -> tuple[Floats, float]:

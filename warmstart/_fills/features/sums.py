@@ -78,5 +78,6 @@ class RowSums:
             shares = ((counts > 0) / (counts + _PRIOR_ROWS)).astype(np.float32)
             Sparse(terms.rows, terms.columns, shares).add_product(self._term_rows, out)
             if terms is inputs.terms:
-                out /= np.bincount(terms.rows, shares * counts, count)[:, None] + _PRIOR_TERMS
+                weights = shares * counts * terms.values
+                out /= np.bincount(terms.rows, weights, count)[:, None] + _PRIOR_TERMS
         return both
