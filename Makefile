@@ -9,7 +9,7 @@ TORCHREC := torchrec==1.8.0 fbgemm-gpu-cpu==1.8.0
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test lint fuzz soak bench quality
+.PHONY: demo check test lint fuzz soak bench quality sweep
 
 demo: $(VENV)/.base
 	$(BIN)/warmstart run data/shop/job.yaml
@@ -38,6 +38,9 @@ bench: $(VENV)/.test
 
 quality: $(VENV)/.test
 	$(BIN)/python -m benchmarks.quality $(if $(TEXTS),"$(TEXTS)") $(ARGS)
+
+sweep: $(VENV)/.test
+	$(BIN)/python -m sweep $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

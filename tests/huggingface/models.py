@@ -22,6 +22,7 @@ XLM_ROBERTA = "FacebookAI/xlm-roberta-base"
 T5 = "google-t5/t5-small"
 BART = "facebook/bart-large-cnn"
 LLAMA = "a tiny Llama"
+WHISPER = "openai/whisper-tiny"
 
 TEXT = (
     "The keeper of the lighthouse counted 1,204 ships that winter, and wrote each one down. "
@@ -35,6 +36,8 @@ _SMALL = {
     SMOL: _ENCODER | {"num_key_value_heads": 2, "head_dim": 8},
     SMOL_CHAT: _ENCODER | {"num_key_value_heads": 2, "head_dim": 8},
     T5: {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_decoder_layers": 1},
+    WHISPER: {"d_model": 12, "encoder_layers": 1, "decoder_layers": 1}
+    | {"encoder_ffn_dim": 24, "decoder_ffn_dim": 24},
     BART: {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
     | {"encoder_ffn_dim": 24, "decoder_ffn_dim": 24},
 }

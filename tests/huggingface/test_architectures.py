@@ -19,6 +19,7 @@ from tests.huggingface.models import (
     T5,
     TEXT,
     XLM_ROBERTA,
+    edit_json,
     load,
     outputs_on,
     read_json,
@@ -76,9 +77,10 @@ def test_a_swapped_model_loads_and_splits_text_as_the_new_tokenizer_does(tiny, o
 
     (old, old_tokenizer), (new, tokenizer) = load(tiny(name)), load(out)
     wanted = transformers.AutoTokenizer.from_pretrained(real_model(other))
-    assert tokenizer.encode(TEXT) == wanted.encode(TEXT)
-    assert tokenizer.special_tokens_map == wanted.special_tokens_map
-    assert new.config.vocab_size == len(tokenizer) == len(wanted)
+    assert tokenizer.tokenize(TEXT) == wanted.tokenize(TEXT)
+    assert wanted.get_vocab().items() <= tokenizer.get_vocab().items()
+    assert len(tokenizer.encode("")) == len(old_tokenizer.encode(""))
+    assert new.config.vocab_size == len(tokenizer)
     assert ("token_type_ids" in tokenizer(TEXT)) == (name == BERT)
     ends = (tokenizer.eos_token_id, tokenizer.sep_token_id)
     assert getattr(new.config, "eos_token_id", None) in (*ends, None)
@@ -86,8 +88,7 @@ def test_a_swapped_model_loads_and_splits_text_as_the_new_tokenizer_does(tiny, o
     (new_id,) = tokenizer.encode(" winter", add_special_tokens=False)
     for table in ("get_input_embeddings", "get_output_embeddings"):
         assert getattr(new, table)().weight[new_id].equal(getattr(old, table)().weight[old_id])
-    if name != BART:  # Its loss needs a padding token, which this tokenizer lacks.
-        assert outputs_on(TEXT, new, tokenizer).logits.isfinite().all()
+    assert outputs_on(TEXT, new, tokenizer).logits.isfinite().all()
 
 
 def test_matches_are_by_bytes_and_the_end_of_text_by_role(tiny, out):
@@ -114,11 +115,11 @@ def test_a_decoder_keeps_the_token_that_it_starts_from(tiny, out):
     report = transplant(tiny(T5), out, new=real_model(GPT2))
 
     model, tokenizer = load(out)
-    assert model.config.decoder_start_token_id == tokenizer.pad_token_id == 50257
-    assert model.config.pad_token_id == 50257 == model.config.vocab_size - 1
+    assert model.config.decoder_start_token_id == tokenizer.pad_token_id == 50258
+    assert model.config.pad_token_id == 50258 == model.config.vocab_size - 1
     assert (tensors_of(out)["shared.weight"][-1] == tensors_of(tiny(T5))["shared.weight"][0]).all()
-    assert any("decoder starts from '<pad>'" in warning for warning in report.warnings)
-    assert model.generate(**tokenizer(TEXT, return_tensors="pt"), max_new_tokens=2)[0, 0] == 50257
+    assert any("needs '<pad>'" in warning for warning in report.warnings)
+    assert model.generate(**tokenizer(TEXT, return_tensors="pt"), max_new_tokens=2)[0, 0] == 50258
 
 
 def test_positions_move_with_robertas_padding_id(tiny, out):
@@ -146,7 +147,9 @@ def test_positions_move_in_both_halves_of_a_model_made_of_two_robertas(tiny, tmp
 
 
 def test_roberta_refuses_a_tokenizer_without_padding(tiny, out):
-    with pytest.raises(warmstart.WarmstartError, match="positions from pad_token_id.*no padding"):
+    with pytest.raises(
+        warmstart.WarmstartError, match="positions from pad_token_id.*has a padding"
+    ):
         transplant(tiny(ROBERTA), out, new=real_model(GPT2))
 
 
@@ -279,3 +282,55 @@ def test_a_trainers_optimizer_follows_and_training_resumes(tiny, tmp_path, out):
     optimizer.load_state_dict(new)
     step(model, optimizer)
     assert verify(out).compared_with_source
+
+
+def test_the_weights_that_the_config_names_are_read_and_still_load(tiny, tmp_path, out):
+    source = shutil.copytree(tiny(GPT2), tmp_path / "source")
+    (source / "model.safetensors").rename(source / "mine.safetensors")
+    (source / "model.safetensors").write_text("not these")
+    edit_json(source / "config.json", transformers_weights="mine.safetensors")
+
+    transplant(source, out, add=NEW_WORDS)
+
+    assert len(load(out)[0].get_input_embeddings().weight) == 50_260
+
+
+def test_a_classifier_finds_the_end_of_a_text_by_the_new_padding(tiny, tmp_path, out):
+    source = shutil.copytree(tiny(GPT2), tmp_path / "source")
+    edit_json(source / "config.json", pad_token_id=0)
+    edit_json(source / "tokenizer_config.json", pad_token="<|endoftext|>")
+
+    transplant(source, out, new=real_model(SMOL_CHAT), init="mean")
+
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(out)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(out)
+    padded, alone = (
+        model(**tokenizer(texts, padding=True, return_tensors="pt")).logits[0]
+        for texts in (["A ship", TEXT], ["A ship"])
+    )
+    torch.testing.assert_close(padded, alone)
+
+
+def test_adafactors_state_follows_and_training_resumes(tiny, tmp_path, out):
+    source = shutil.copytree(tiny(T5), tmp_path / "checkpoint-1")
+
+    def step(folder, state=None):
+        model, tokenizer = load(folder)
+        optimizer = transformers.Adafactor(model.parameters())
+        if state:
+            optimizer.load_state_dict(state)
+        outputs = tokenizer(TEXT, return_tensors="pt")["input_ids"]
+        model(outputs, labels=outputs).loss.backward()
+        optimizer.step()
+        assert all(parameter.isfinite().all() for parameter in model.parameters())
+        return optimizer.state_dict()
+
+    old = step(source)
+    torch.save(old, source / "optimizer.pt")
+
+    transplant(source, out, new=real_model(GPT2), init="mean")
+
+    new = torch.load(out / "optimizer.pt")
+    before, after = (state["state"][0]["exp_avg_sq_row"] for state in (old, new))
+    assert after[load(out)[1].encode(" winter")[0]] == before[load(source)[1].encode("winter")[0]]
+    step(out, new)

@@ -92,7 +92,7 @@ def test_an_output_inside_the_model_is_not_copied_into_its_successor(toy):
 
 
 def test_an_id_that_was_left_to_the_class_is_written_out_when_it_moves(tmp_path, out):
-    specials, text = ("<pad>", "<eos>", "<bos>"), {"model_type": "gemma3_text"}
+    specials, text = ("<pad>", "<eos>", "<bos>"), {"model_type": "gemma3_text", "vocab_size": 16}
     source = toy_with_rows(tmp_path / "gemma", 16)
     write_tokenizer(source, TOY_MERGES, specials)
     config = {"model_type": "gemma3", "text_config": text, "boi_token_index": 3}
@@ -135,13 +135,14 @@ def test_a_trimmed_whisper_keeps_its_languages_and_timestamps(whisper, out):
     assert (tensors_of(out)[EMBEDDING][10:] == tensors_of(whisper)[EMBEDDING][14:]).all()
 
 
-def test_other_tokens_do_not_silently_become_timestamps(whisper, other_tokenizer, out):
+def test_a_swap_leaves_whispers_special_tokens_and_timestamps_last(whisper, other_tokenizer, out):
     append_tokens(other_tokenizer, "<|notimestamps|>", "<|en|>", special=True)
+    append_tokens(other_tokenizer, "hag")
 
-    with pytest.raises(warmstart.WarmstartError, match="must list the timestamps"):
-        transplant(whisper, out, new=other_tokenizer)
-    with pytest.raises(warmstart.WarmstartError, match="for a timestamp"):
-        transplant(whisper, out, add=["hag"])
+    transplant(whisper, out, new=other_tokenizer)
+
+    assert list(added_in(out))[2:] == ["hag", *list(added_in(whisper))[1:]]
+    assert (tensors_of(out)[EMBEDDING][-4:] == tensors_of(whisper)[EMBEDDING][-4:]).all()
 
 
 def test_clip_no_longer_takes_the_highest_id_for_the_end(toy, out):
@@ -159,17 +160,6 @@ def test_a_forced_start_that_becomes_the_end_is_dropped(tmp_path, out):
 
     assert "is now null" in transplant(source, out, new=new).warnings[0]
     assert read_json(out / "config.json")["forced_bos_token_id"] is None
-
-
-def test_a_tokenizer_that_auto_tokenizer_would_split_otherwise_is_refused(toy, tmp_path, out):
-    edit_json(toy / "config.json", model_type="qwen2")
-    edit_json(toy / "tokenizer_config.json", tokenizer_class="Qwen2Tokenizer")
-    new = write_tokenizer(tmp_path / "new", TOY_MERGES)
-    transplant(toy, tmp_path / "alike", new=new)
-
-    edit_json(new / "tokenizer.json", normalizer={"type": "Lowercase"})
-    with pytest.raises(warmstart.WarmstartError, match="own way of splitting"):
-        transplant(toy, out, new=new)
 
 
 def test_numbers_to_retain_could_be_ids(toy, out):
@@ -239,7 +229,7 @@ def test_a_classifier_as_wide_as_the_vocabulary_is_left_alone(tmp_path, out):
     "config",
     [
         {"model_type": "clap", "text_config": {"vocab_size": TOY_ROWS}},
-        {"decoder": {"model_type": "trocr", "use_learned_position_embeddings": False}},
+        {"model_type": "trocr", "use_learned_position_embeddings": False},
         {"model_type": "prophetnet", "pad_token_id": 1},
         {"model_type": "xglm", "pad_token_id": 3},
     ],

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from warmstart._cli.text import Line, Piece, Styled, counted, shape_text, table
-from warmstart._core.phrases import shortened
+from warmstart._core.phrases import printable, shortened
 from warmstart._core.sizes import format_size
 from warmstart._job.report import Report, TensorReport, VocabularyReport
 
@@ -27,7 +27,8 @@ def summary(report: Report) -> Iterator[Line]:
 
 def _vocabulary(name: str, report: VocabularyReport) -> Iterator[Line]:
     rows = f", {report.num_rows:,} rows" if report.num_rows != report.num_new else ""
-    sizes = f"  {report.num_old:,} -> {report.num_new:,} tokens{rows}"
+    noun = "labels" if name == "labels" else "tokens"
+    sizes = f"  {report.num_old:,} -> {report.num_new:,} {noun}{rows}"
     yield [Styled(f"Vocabulary {name}", bold=True), sizes]
     matches = ", ".join(
         f"{count:,} {kind.replace('_', ' ')}" for kind, count in report.matches.items() if count
@@ -52,6 +53,11 @@ def _vocabulary(name: str, report: VocabularyReport) -> Iterator[Line]:
     rewritten = [*report.stored_in, *(f"{name} = {size}" for name, size in report.sizes.items())]
     if rewritten:
         yield ["  ", Styled("rewritten", "cyan"), "  ", ", ".join(rewritten)]
+    if report.example:
+        sides = {"before": report.example.old, "after": report.example.new}
+        yield from table(
+            [[Styled(side, dim=True), " ".join(map(printable, ts))] for side, ts in sides.items()]
+        )
 
 
 def _sample(tokens: Sequence[str], count: int) -> str:

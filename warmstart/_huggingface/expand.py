@@ -22,6 +22,7 @@ from warmstart._huggingface.model.other_files import (
     tokenizer_names,
 )
 from warmstart._huggingface.model.tables import TokenTables, find_tables, mark_duplicates
+from warmstart._huggingface.model.unexplained import check_tables, with_fields
 from warmstart._huggingface.model.weights import open_weights, read_config
 from warmstart._huggingface.trainer import open_optimizer, settle_optimizer
 from warmstart._huggingface.transplant import prepare
@@ -47,7 +48,8 @@ def expand_model(context: JobContext) -> Expansion:
     folder = open_folder(context, job.source, "model")
     config = None if folder.has(ADAPTER_CONFIG) else read_config(folder)
     weights = open_adapter(folder) if config is None else open_weights(folder)
-    main = Source.of(job, weights, job.output, "safetensors")
+    named = with_fields(weights, config or {}, job.unchanged)
+    main = Source.of(job, named, job.output, "safetensors")
     stated = Sources(main, open_companions(job, context.storage))
     sources, obstacle = open_optimizer(job, folder, stated)
     expansion = Expansion(sources)
@@ -86,7 +88,8 @@ def _expand_tokenizer(context: JobContext, model: ModelInputs, labels: Expansion
     model.require_memory(tables.found)
     change = prepare(model, tables, context.monitor)
     bindings = _bindings(sources, selection, tables, _fills(model, tables, change.initializers))
-    vocabularies, unchanged = {TOKENIZER_VOCABULARY: change.rows}, set(tables.unrelated)
+    vocabularies = {_vocabulary(tables, size): rows for size, rows in change.rows.items()}
+    unchanged = set(tables.unrelated)
     if change.positions:
         names, vocabularies[POSITIONS_VOCABULARY] = change.positions
         note = "positions count from the padding id"
@@ -109,9 +112,18 @@ def _tables(model: ModelInputs, selection: Selection) -> TokenTables:
         and axis < len(tensors[name].shape)
     }
     settled = {*selection.unchanged, *selection.bindings, *selection.slot_rules}
-    tables = find_tables(model.folder.label, tensors, model.config, named, settled)
+    tables = find_tables(model.folder.label, tensors, model.architecture, named, settled)
+    settled |= {*tables.found, *tables.unrelated}
+    others = {name: tensor for name, tensor in tensors.items() if name not in settled}
+    check_tables(model.architecture, others, tables.num_rows)
     mark_duplicates(model.weights.tensors, tables.found)
     return tables
+
+
+def _vocabulary(tables: TokenTables, num_rows: int) -> str:
+    """`tokenizer+8` is that of a table with eight rows more than `vocab_size`."""
+    more = num_rows - tables.num_rows
+    return f"{TOKENIZER_VOCABULARY}{more:+}" if more else TOKENIZER_VOCABULARY
 
 
 def _fills(
@@ -141,7 +153,7 @@ def _bindings(
     for names in groups.values():
         stated = {name: selection.bindings[name] for name in names if name in selection.bindings}
         table, fill = tables.found[names[0]], fills.get(names[0])
-        found = Binding({table.axis: TOKENIZER_VOCABULARY}, note=_NOTES[table.use])
+        found = Binding({table.axis: _vocabulary(tables, table.num_rows)}, note=_NOTES[table.use])
         name, binding = next(iter(stated.items()), (names[0], found))
         init = fill if all(own.init is None for own in stated.values()) else binding.init
         bindings[name] = replace(binding, init=init, free_axes=frozenset({1 - table.axis}))

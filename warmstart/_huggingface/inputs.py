@@ -1,6 +1,6 @@
 """Open all that a `tokenizer` job names, and refuse early a budget that cannot hold it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from warmstart._checkpoints.model import Checkpoint
@@ -14,8 +14,9 @@ from warmstart._huggingface.fills.donor import Donor
 from warmstart._huggingface.fills.donor_map import DonorMap
 from warmstart._huggingface.fills.fitted import fill_memory
 from warmstart._huggingface.folder import Document, Folder, is_hub_name, open_folder
-from warmstart._huggingface.model.positions import state_padding_id
+from warmstart._huggingface.model.architecture import Architecture
 from warmstart._huggingface.model.tables import TokenTable
+from warmstart._huggingface.model.unexplained import named_fields
 from warmstart._huggingface.tokenizer.files import MAIN_FILE, reading_memory
 from warmstart._huggingface.tokenizer.library import IMPORT_BYTES
 from warmstart._huggingface.tokenizer.listed import LISTED_BYTES_PER_BYTE
@@ -38,6 +39,9 @@ class ModelInputs:
     donor: Donor | None
     corpora: Mapping[str, CorpusFiles]
     """By their key in the job."""
+    architecture: Architecture
+    unchanged_fields: Collection[str]
+    """Of config.json."""
 
     @classmethod
     def open(
@@ -48,7 +52,6 @@ class ModelInputs:
         if request.donor and (not request.makes_rows or request.init not in (None, "fitted")):
             cause = "only `fitted` uses one" if request.makes_rows else "it makes no new rows"
             raise JobError(f"The job names a donor, but {cause}. Remove `donor`.")
-        state_padding_id(config)
         new = open_tokenizer(context, request.new, MAIN_FILE) if request.new else None
         donor = Donor.open(open_folder(context, request.donor, "donor")) if request.donor else None
         corpora = {
@@ -56,7 +59,8 @@ class ModelInputs:
             for key, stated in (("retain", request.retain), ("extend", request.extend))
             if isinstance(stated, Corpus)
         }
-        return cls(request, folder, config, weights, new, donor, corpora)
+        architecture, fields = Architecture.of(config), named_fields(config, context.job.unchanged)
+        return cls(request, folder, config, weights, new, donor, corpora, architecture, fields)
 
     def require_memory(self, tables: Mapping[str, TokenTable]) -> None:
         """Refuse before any tokenizer is read, and with a figure that covers the whole job."""

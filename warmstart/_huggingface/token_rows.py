@@ -36,7 +36,15 @@ class TokenRows:
     ) -> "TokenRows":
         is_token = np.array([token is not None for token in new])
         sources = old_ids[: len(new)]
-        missing = np.flatnonzero(is_token & (sources < 0))
+        # A token that takes a second copy of a row is an addition all the same.
+        keeps_row = np.zeros(len(new), np.bool_)
+        heirs = np.flatnonzero(is_token & (sources >= 0))
+        shared = np.flatnonzero(np.bincount(sources[heirs])[sources[heirs]] > 1)
+        keeps_row[heirs] = True
+        for old_id in np.unique(sources[heirs[shared]]).tolist():
+            rivals = np.flatnonzero(sources == old_id).tolist()
+            keeps_row[sorted(rivals, key=lambda id_: new[id_] != old[old_id])[1:]] = False
+        missing = np.flatnonzero(is_token & ~keeps_row)
         is_dropped = holds_token.copy()
         is_dropped[sources[sources >= 0]] = False
         dropped = np.flatnonzero(is_dropped)

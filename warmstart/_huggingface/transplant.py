@@ -1,7 +1,5 @@
 """Work out what a new tokenizer changes in a model: rows, fills and files. Nothing is written."""
 
-import copy
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,43 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warmstart._core.arrays import Ids
-from warmstart._core.errors import UnsupportedError, VocabSizeError
+from warmstart._core.errors import VocabSizeError
 from warmstart._core.fill import Initializer
-from warmstart._core.findings import doubt, notice
+from warmstart._core.findings import notice
 from warmstart._core.layout import Segment
 from warmstart._core.monitor import Monitor
-from warmstart._core.phrases import first_few
-from warmstart._core.row_map import MISSING
+from warmstart._core.row_map import MISSING, PADDING
 from warmstart._fills.vectors import TokenVectors
 from warmstart._huggingface.fills.choosing import token_initializers
 from warmstart._huggingface.folder import Document, document_bytes
 from warmstart._huggingface.inputs import ModelInputs
-from warmstart._huggingface.model.id_order import (
-    check_timestamps,
-    drop_forced_end,
-    state_clip_end,
-    timestamp_ids,
-)
+from warmstart._huggingface.model.configs import Configs
+from warmstart._huggingface.model.id_order import find_tail, keep_last, with_timestamps
 from warmstart._huggingface.model.positions import shift_positions
-from warmstart._huggingface.model.tables import TokenTables, stated_sizes
-from warmstart._huggingface.model.token_ids import Renumbering, required_ids, state_default_ids
+from warmstart._huggingface.model.tables import TokenTables
+from warmstart._huggingface.model.token_ids import CONFIG
 from warmstart._huggingface.token_rows import TokenRows
 from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.editing import edit_tokenizer
+from warmstart._huggingface.tokenizer.example import example_sentence, split
 from warmstart._huggingface.tokenizer.files import read_tokenizer, tokenizer_files
 from warmstart._huggingface.tokenizer.model import Tokenizer
 from warmstart._huggingface.tokenizer.specials import state_roles
 from warmstart._huggingface.tokenizer.swapping import keeps_every_token, swap_tokenizer
 from warmstart._huggingface.tokenizer.template import with_template
-
-_CONFIG = "config.json"
-# BART also ships generation_config_for_summarization.json.
-_GENERATION_CONFIG = re.compile(r"[^/.]*generation_config[^/]*\.json")
+from warmstart._job.report import Example
 
 
 @dataclass(frozen=True)
 class Transplant:
-    rows: TokenRows
+    rows: Mapping[int, TokenRows]
+    """For each number of old rows that a table has."""
     initializers: Mapping[str, Initializer]
     """For each table, unless the job asks for an ordinary `init`."""
     positions: tuple[list[str], TokenRows] | None
@@ -56,32 +48,26 @@ class Transplant:
 
 
 def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transplant:
-    folder, num_rows = model.folder, tables.num_rows
-    configs = {_CONFIG: copy.deepcopy(model.config)}
-    for name in filter(_GENERATION_CONFIG.fullmatch, folder.names()):
-        configs[name] = folder.read_document(name) or {}
+    folder, architecture, num_rows = model.folder, model.architecture, tables.num_rows
+    configs = Configs.read(folder, architecture, num_rows, model.unchanged_fields)
     monitor.advance("align", 0, 3)
-    old = read_tokenizer(folder)
+    old = with_timestamps(read_tokenizer(folder), configs.documents.values(), num_rows)
     monitor.advance("align", 1, 3)
-    holds_token = _token_rows(old, num_rows)
-    change = _change(model, old, configs, tables)
+    tail = find_tail(architecture, configs.documents.values(), old, tables)
+    holds_token = _token_rows(old, tail.stop)
+    needed = configs.needed_ids(old, is_swap=bool(model.new_tokenizer))
+    change = _change(model, old, tables, [*needed, *range(tail.start, min(tail.stop, len(old)))])
+    change = keep_last(old, change, tail, configs.documents.values())
     monitor.advance("align", 2, 3)
     is_extension = not model.request.new or keeps_every_token(old, change)
-    new, old_ids = change.tokenizer, _row_map(old, change, holds_token)
-    renumbering = Renumbering(old, change, num_rows, len(old_ids))
-    state_default_ids(configs[_CONFIG], old, change)
-    for name, config in configs.items():
-        before = dict(config)
-        renumbering.rewrite(config, name)
-        state_roles(config, new, model.request.additions)
-        check_timestamps(before, config, num_rows, old_ids)
-        drop_forced_end(before, config, name)
-    state_clip_end(configs[_CONFIG], old, change)
-    if "tokenizer_class" in configs[_CONFIG]:
-        configs[_CONFIG]["tokenizer_class"] = new.config["tokenizer_class"]
-    if len(old_ids) != num_rows:
-        _state_size(configs[_CONFIG], num_rows, len(old_ids))
-    positions = _positions(model, configs[_CONFIG])
+    new, old_ids = change.tokenizer, _row_map(old, change, holds_token, tail)
+    is_swap = bool(model.new_tokenizer) and new.tokens != old.tokens
+    documents = configs.rewritten(old, change, tail, old_ids, is_swap=is_swap)
+    for document in documents.values():
+        state_roles(document, new, model.request.additions)
+    positions = _positions(model, documents[CONFIG])
+    architecture.without_defaults(documents[CONFIG])
+    sizes = sorted({num_rows, *(table.num_rows for table in tables.found.values())})
     initializers: Mapping[str, Initializer] = {}
     kind = model.request.init or "fitted"
     if isinstance(kind, str):
@@ -90,8 +76,8 @@ def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transp
             tables.found,
             old,
             change,
-            np.flatnonzero(holds_token),
-            old_ids[: len(new)],
+            np.flatnonzero(holds_token[: sizes[0]]),
+            np.where(old_ids < sizes[0], old_ids, PADDING)[: len(new)],
             width=max(
                 TokenVectors(model.weights.tensors[n], t.axis).width
                 for n, t in tables.found.items()
@@ -100,19 +86,23 @@ def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transp
             donor=model.donor,
             advance=partial(monitor.advance, "align", 2, 3),
         )
-    rows = TokenRows.of(
-        folder.storage, old_ids, holds_token, old.tokens, new.tokens[: len(old_ids)]
-    )
-    report = rows.report
-    report.matches = change.count_matches((change.old_ids >= 0) & (change.old_ids < num_rows))
+    rows = {}
+    for size in sizes:
+        own = old_ids[: size + len(old_ids) - tail.stop]
+        names = new.tokens[: len(own)]
+        rows[size] = TokenRows.of(folder.storage, own, holds_token[:size], old.tokens, names)
+    report = rows[num_rows].report
+    heirs = change.heirs(old)[:num_rows]
+    report.matches = change.count_matches(np.isin(np.arange(len(new)), heirs))
     report.coverage, report.tokens_saved = change.coverage, change.tokens_saved
+    report.example = _example(old, change)
     monitor.advance("align", 3, 3)
     if model.request.new and 2 * report.num_dropped > report.num_old:
         notice(
             f"The new tokenizer lacks {report.num_dropped:,} of the model's {report.num_old:,} "
             "tokens. Expect to train the model before it is as good as it was."
         )
-    files = {name: document_bytes(config) for name, config in configs.items()}
+    files = {name: document_bytes(config) for name, config in documents.items()}
     return Transplant(rows, initializers, positions, files | tokenizer_files(new))
 
 
@@ -134,24 +124,24 @@ def _token_rows(old: Tokenizer, num_rows: int) -> NDArray[np.bool_]:
     return holds_token
 
 
-def _change(
-    model: ModelInputs,
-    old: Tokenizer,
-    configs: Mapping[str, Document],
-    tables: TokenTables,
-) -> Change:
-    num_rows = tables.num_rows
-    required = [pair for config in configs.values() for pair in required_ids(config, num_rows)]
+def _change(model: ModelInputs, old: Tokenizer, tables: TokenTables, needed: list[int]) -> Change:
     if model.new_tokenizer:
         new = read_tokenizer(*model.new_tokenizer, like=old)
         new = with_template(new, model.request.chat_template, model.folder)
-        return swap_tokenizer(old, new, model.config, required)
-    needed = [id_ for _, id_ in required]
-    needed += [id_ for config in configs.values() for id_ in timestamp_ids(config, num_rows)]
+        return swap_tokenizer(old, new, model.config, needed)
     return edit_tokenizer(old, model, tables, needed)
 
 
-def _row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_]) -> Ids:
+def _row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_], tail: range) -> Ids:
+    """Of the longest table."""
+    if tail and tail.start < len(old):
+        ahead = np.where(change.old_ids < tail.stop, change.old_ids, MISSING)
+        return np.append(ahead, np.arange(len(old), tail.stop))
+    ahead = _plain_row_map(old, change, holds_token[: tail.start])
+    return np.append(ahead, np.arange(tail.start, tail.stop))
+
+
+def _plain_row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_]) -> Ids:
     """Spare rows stay only while every token keeps its id: they take a share of the softmax."""
     num_rows = len(holds_token)
     if change.tokenizer.tokens == old.tokens and (change.old_ids[:num_rows] >= 0).all():
@@ -167,25 +157,15 @@ def _row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_]) -> 
     return old_ids
 
 
-def _state_size(config: Document, old_size: int, size: int) -> None:
-    """A config may leave out a size that is its class's default, and the new one is not."""
-    if isinstance(config.get("text_config"), dict):
-        config["text_config"].setdefault("vocab_size", size)
-    elif not stated_sizes(config):
-        config["vocab_size"] = size
-        if fields := [key for key, value in config.items() if value == old_size]:
-            doubt(
-                UnsupportedError(
-                    f"{_CONFIG} has no `vocab_size`, but {first_few(fields)} of {old_size:,}, the "
-                    f"old number of rows. In a copy of the model, add `vocab_size: {old_size}`. "
-                    f"If that field counts the tokens, set it to {size} in the output."
-                )
-            )
+def _example(old: Tokenizer, change: Change) -> Example | None:
+    text = example_sentence(old, change)
+    before, after = split(old, text), split(change.tokenizer, text)
+    return Example(text=text, old=before, new=after) if before and after else None
 
 
 def _positions(model: ModelInputs, config: Document) -> tuple[list[str], TokenRows] | None:
     tensors = model.weights.tensors
-    if shifted := shift_positions(model.folder.label, model.config, config, tensors):
+    if shifted := shift_positions(model.folder.label, model.architecture, config, tensors):
         names, old_ids = shifted
         old = [str(row) for row in range(tensors[names[0]].shape[0])]
         new = [old[row] if row >= 0 else None for row in old_ids]

@@ -10,6 +10,14 @@ Action = Literal[
 StrategyName = Literal["copy", "gather", "two_pass", "compute"]
 
 
+class Example(BaseModel):
+    """A sentence as the old and the new tokenizer split it, special tokens included."""
+
+    text: str
+    old: list[str]
+    new: list[str]
+
+
 class VocabularyReport(BaseModel):
     """Counts cover tokens and named reserved rows: no OOV buckets, no padding."""
 
@@ -32,6 +40,7 @@ class VocabularyReport(BaseModel):
     tokens_saved: float | None = Field(
         None, description="For an extension: by what share its corpus takes fewer tokens."
     )
+    example: Example | None = None
 
 
 class TensorReport(BaseModel):

@@ -91,11 +91,15 @@ class Owners:
         return role in _FLATTENED_ROLES and beside in self.tensors
 
     def _factored_shape(self, name: str) -> Shape | None:
-        """Torch's Adafactor has the factors `[rows, 1]` and `[1, columns]` of its variable."""
-        names = [f"{torch_parameter(name)}.{role}" for role in ("row_var", "col_var")]
+        """Adafactor has a factor for its variable's rows, and one for its columns."""
+        is_torchs = name.endswith("_var")
+        roles = ("row_var", "col_var") if is_torchs else ("exp_avg_sq_row", "exp_avg_sq_col")
+        names = [f"{torch_parameter(name)}.{role}" for role in roles]
         shapes = [self.tensors[own].shape for own in names if own in self.tensors]
         if name not in names or len(shapes) < 2 or len(shapes[0]) != len(shapes[1]):
             return None
+        if not is_torchs:  # Those of transformers and fairseq lack the other axis.
+            return (*shapes[0], *shapes[1][-1:])
         return tuple(map(max, *shapes)) if len(shapes[0]) > 1 else None
 
     def _all_would_move_alike(self, name: str, owner: str) -> bool:

@@ -140,9 +140,10 @@ def _notice_other_files(request: OutputRequest, extras: SafetensorsExtras) -> No
     files = request.storage.list(extras.folder, recursive=False)
     names = [name_of(file.url) for file in files if file.url not in request.source.inputs]
     others = sorted(n for n in names if not n.startswith(".") and not n.endswith("warmstart.json"))
+    is_model = {"config.json", "tokenizer.json"} <= {*others}
     if others:
         notice(
             f"Only the weights of {extras.folder} are written, not {first_few(others)}: a config "
-            "or tokenizer may describe the old vocabulary. Copy and update what the model needs, "
-            "or use `warmstart transplant`."
+            "or tokenizer may describe the old vocabulary. Copy and update what the model needs"
+            f"{', or use `warmstart transplant`' * is_model}."
         )

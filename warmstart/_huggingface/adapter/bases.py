@@ -20,9 +20,9 @@ from warmstart._core.tensor import ArrayTensor, Tensor
 from warmstart._core.urls import is_remote, resolve
 from warmstart._fills.vectors import TokenVectors
 from warmstart._huggingface.folder import Document, Folder, is_hub_name, open_folder
+from warmstart._huggingface.known import Use
 from warmstart._huggingface.model.tables import (
     TokenTable,
-    Use,
     may_be_table,
     recognised_tables,
     stated_sizes,

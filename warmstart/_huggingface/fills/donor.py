@@ -13,7 +13,8 @@ from warmstart._fills.vectors import TokenVectors
 from warmstart._huggingface.fills.estimate import Donation
 from warmstart._huggingface.fills.fitted import FLOAT_TYPES
 from warmstart._huggingface.folder import Folder
-from warmstart._huggingface.model.tables import Use, may_be_table, recognised_tables, stated_sizes
+from warmstart._huggingface.known import Use
+from warmstart._huggingface.model.tables import may_be_table, recognised_tables, stated_sizes
 from warmstart._huggingface.model.weights import open_weights, read_config
 from warmstart._huggingface.tokenizer.alignment import align
 from warmstart._huggingface.tokenizer.files import has_tokenizer, read_tokenizer
@@ -73,6 +74,6 @@ class Donor:
         return rows
 
     def donation(self, use: Use, rows: Ids, old_ids: Ids) -> Donation:
-        shared = (rows != MISSING) & (old_ids != MISSING)
+        shared = (rows != MISSING) & (old_ids >= 0)
         table = TokenVectors(self.head if use == "head" else self.embedding, 0)
         return Donation(table, rows[old_ids == MISSING], old_ids[shared], rows[shared])

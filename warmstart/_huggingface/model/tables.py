@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from warmstart._core.phrases import first_few
 from warmstart._core.tensor import WINDOW_BYTES, Tensor
 from warmstart._huggingface.fills.fitted import FLOAT_TYPES
 from warmstart._huggingface.folder import Document
-
-Use = Literal["embedding", "head", "bias"]
+from warmstart._huggingface.known import Use, model_type
+from warmstart._huggingface.model.architecture import Architecture, value_at
 
 _EMBEDDINGS = "embed_tokens|word_embeddings?|wte|embed_in|tok_embeddings|token_embedding|shared"
 _HEADS = r"lm_head|embed_out|generator_lm_head|vocab_projector|(?:lm_head|predictions)\.decoder"
@@ -28,7 +27,7 @@ _SURE: dict[Use, re.Pattern[str]] = {
 # These mean one outside the numbered layers, if the size agrees.
 _OTHER_HEADS = "decoder|head|output|output_layer|output_projection|proj_out|lm_loss|out_proj"
 _LIKELY: dict[Use, re.Pattern[str]] = {
-    "embedding": re.compile(r"(\D*\.)?(embeddings?|tokens_embed|embed_tokens_per_layer)\.weight"),
+    "embedding": re.compile(r"(\D*\.)?(embeddings?|tokens_embed)\.weight"),
     "head": re.compile(rf"(\D*\.)?({_OTHER_HEADS})\.weight"),
     "bias": re.compile(rf"(\D*\.)?({_OTHER_HEADS})\.bias"),
 }
@@ -39,6 +38,7 @@ _UNRELATED = re.compile(
     r"|norm|pre_classifier",
     re.IGNORECASE,
 )
+_EMBEDDING_LIKE = re.compile(r"(.*\.)?\w*(emb|wte|vocab|token|lm_head)\w*(\.\d+)?(\.weight)?")
 _TASK_HEAD = re.compile(r"(.*\.)?(score|classifier|qa_outputs|seq_relationship)(\.\w+)?\.weight")
 _SIZE_KEYS = ("vocab_size", "padded_vocab_size", "n_vocab")
 
@@ -47,6 +47,8 @@ _SIZE_KEYS = ("vocab_size", "padded_vocab_size", "n_vocab")
 class TokenTable:
     use: Use
     axis: int
+    num_rows: int
+    """A few models have tables with more or fewer rows than `vocab_size`."""
 
 
 @dataclass(frozen=True)
@@ -61,29 +63,37 @@ def may_be_table(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in (*_SURE.values(), *_LIKELY.values()))
 
 
+def may_be_embedding(name: str) -> bool:
+    is_other = _UNRELATED.search(name) or "proj" in name.rsplit(".", 2)[-2:][0]
+    return bool(_EMBEDDING_LIKE.fullmatch(name)) and not is_other
+
+
 def find_tables(
     label: str,
     tensors: Mapping[str, Tensor],
-    config: Document,
+    architecture: Architecture,
     named: Mapping[str, int],
     settled: Collection[str],
 ) -> TokenTables:
     """`named` are the axes that the job binds; `settled` tensors it accounts for otherwise."""
     open_ = {name: t for name, t in tensors.items() if name not in settled and name not in named}
     _refuse_quantised(label, open_)
-    num_rows = _count_rows(label, tensors, config, named, open_)
-    found = {name: TokenTable(_use(name, tensors[name]), axis) for name, axis in named.items()}
+    num_rows = _count_rows(label, tensors, architecture, named, open_)
+    found = {n: TokenTable(_use(n, tensors[n]), axis, num_rows) for n, axis in named.items()}
     unrelated, candidates = set(), []
-    is_clash = _is_another_size(config, num_rows)
+    is_clash = is_another_size(architecture.config, num_rows)
     is_square = any(
         tensor.shape == (num_rows, num_rows) and _SURE["embedding"].fullmatch(name)
         for name, tensor in tensors.items()
     )
     for name, tensor in open_.items():
-        if table := _recognise(name, tensor, num_rows):
+        if table := _recognise(name, tensor, num_rows) or _known(
+            name, tensor, architecture, num_rows
+        ):
             found[name] = table
         elif any(pattern.fullmatch(name) for pattern in _SURE.values()):
-            candidates.append(name)
+            if num_rows in tensor.shape or not architecture.is_other_table(name):
+                candidates.append(name)
         elif num_rows in tensor.shape:
             reads_width = is_square and _TASK_HEAD.fullmatch(name) and tensor.shape[0] != num_rows
             if reads_width or (is_clash and _UNRELATED.search(name)):
@@ -96,7 +106,7 @@ def find_tables(
         )
         listing = ", ".join(f"{name!r} {list(tensors[name].shape)}" for name in shown[:20])
         raise AmbiguousTensorError(
-            f"Cannot tell which tensors of {label} ({config.get('model_type', 'no model_type')}) "
+            f"Cannot tell which tensors of {label} ({architecture.name}) "
             f"have a row for each of its {num_rows:,} tokens. The candidates are "
             f"{listing or 'none'}{f' and {len(shown) - 20:,} more' if len(shown) > 20 else ''}. In "
             "a job, name those that do under `tensors`, with `rows: tokenizer` or `cols: "
@@ -112,7 +122,9 @@ def recognised_tables(tensors: Mapping[str, Tensor], num_rows: int) -> dict[str,
 
 def stated_sizes(config: Document) -> list[int]:
     """The vocabulary sizes in a config, those of its text model first."""
-    holders = [config.get(key) for key in ("text_config", "llm_config", "language_config")]
+    text = model_type(config.get("model_type")).text
+    holders = [value_at(config, text.rstrip("."))] if text else []
+    holders += [config.get(key) for key in ("text_config", "llm_config", "language_config")]
     holders += [config, config.get("decoder")]
     sizes = (h.get(key) for h in holders if isinstance(h, dict) for key in _SIZE_KEYS)
     return [size for size in sizes if type(size) is int and size > 0]
@@ -131,7 +143,7 @@ def mark_duplicates(tensors: Mapping[str, Tensor], names: Collection[str]) -> No
             tensor.alias_of = tensors[tensor.alias_of].alias_of or tensor.alias_of
 
 
-def _is_another_size(config: Document, size: int) -> bool:
+def is_another_size(config: Document, size: int) -> bool:
     """Whether a width or a count of positions that the config implies can also be `size`."""
     holders = [config, *(value for value in config.values() if isinstance(value, dict))]
     stated = {
@@ -164,21 +176,37 @@ def _use(name: str, tensor: Tensor) -> Use:
 
 
 def _recognise(name: str, tensor: Tensor, num_rows: int) -> TokenTable | None:
+    if name.endswith("predictions.dense.weight") and tensor.shape[1:] == (num_rows,):
+        return TokenTable("head", 1, num_rows)  # The second half of MobileBERT's.
     # A classifier may have as many labels as there are tokens.
     is_other = _UNRELATED.search(name) or "classifier" in name
     for use, pattern in (*_SURE.items(), *(() if is_other else _LIKELY.items())):
         if pattern.fullmatch(name):
             if use == "bias" and tensor.shape in ((num_rows,), (1, num_rows)):
-                return TokenTable(use, len(tensor.shape) - 1)
+                return TokenTable(use, len(tensor.shape) - 1, num_rows)
             if use != "bias" and len(tensor.shape) == 2 and tensor.shape[0] == num_rows:
-                return TokenTable(use, 0)
+                return TokenTable(use, 0, num_rows)
+    return None
+
+
+def _known(
+    name: str, tensor: Tensor, architecture: Architecture, num_rows: int
+) -> TokenTable | None:
+    """A table that this type of model is known to have, if its size agrees."""
+    use = architecture.use_of(name)
+    if use is None or len(tensor.shape) != (1 if use == "bias" else 2) or "classifier" in name:
+        return None
+    rows = tensor.shape[0]
+    is_longer = rows > num_rows and architecture.with_trait("rows_past_size")
+    if rows == num_rows or rows in architecture.bounds().values() or is_longer:
+        return TokenTable(use, 0, rows)
     return None
 
 
 def _count_rows(
     label: str,
     tensors: Mapping[str, Tensor],
-    config: Document,
+    architecture: Architecture,
     named: Mapping[str, int],
     open_: Mapping[str, Tensor],
 ) -> int:
@@ -188,14 +216,15 @@ def _count_rows(
         for name, axis in named.items()
         if axis < len(tensors[name].shape)
     }
-    stated = stated_sizes(config)
+    stated = stated_sizes(architecture.config)
+    if stated and any(_known(n, t, architecture, stated[0]) for n, t in open_.items()):
+        return stated[0]
     agreed = [size for size in stated if size in rows.values() or not rows]
     if stated and not agreed:
         name, count = next(iter(rows.items()))
         raise VocabSizeError(
             f"config.json of {label} states a vocabulary of {stated[0]:,}, but tensor {name!r} has "
-            f"{count:,} rows. Correct `vocab_size`, or use the weights that belong to this config. "
-            "A table with further rows by design, such as Mllama's, needs `warmstart remap`."
+            f"{count:,} rows. Correct `vocab_size`, or use the weights that belong to this config."
         )
     if not agreed and not rows:
         raise AmbiguousTensorError(

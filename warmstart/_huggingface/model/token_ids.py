@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,14 @@ import numpy as np
 
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import UnsupportedError
-from warmstart._core.findings import notice
+from warmstart._core.findings import doubt, notice
 from warmstart._core.row_map import MISSING
 from warmstart._huggingface.folder import Document
+from warmstart._huggingface.model.unexplained import settling
 from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.model import ROLES, Tokenizer
 
-DECODER_START = "decoder_start_token_id"
+CONFIG = "config.json"
 LAST_BEFORE_TIMESTAMPS = "no_timestamps_token_id"
 _ROLE_OF = {f"{role}_token_id": role for role in ROLES} | {
     "forced_bos_token_id": "bos",
@@ -25,18 +26,9 @@ _ROLE_OF = {f"{role}_token_id": role for role in ROLES} | {
 }
 # Fields whose token the model cannot do without.
 _REQUIRED = re.compile(
-    rf"{DECODER_START}|((image|video|audio|vision)(_start|_end)?|[be]o[ia])_token_(id|index)"
+    r"decoder_start_token_id|((image|video|audio|vision)(_start|_end)?|[be]o[ia])_token_(id|index)"
     rf"|{LAST_BEFORE_TIMESTAMPS}|prev_sot_token_id|(lang|task)_to_id"
 )
-# What the classes of transformers assume where a config says nothing.
-_DEFAULT_IDS: dict[str, dict[str, int]] = {
-    **{name: {"bos": 1, "eos": 2} for name in ("llama", "mistral", "mixtral")},
-    **{name: {"pad": 0, "eos": 1, "bos": 2} for name in ("gemma", "gemma2", "gemma3_text")},
-    **{name: {"bos": 0, "pad": 1, "eos": 2} for name in ("bart", "roberta", "xlm-roberta")},
-    "bert": {"pad": 0},
-    "gpt2": {"bos": 50256, "eos": 50256},
-    "t5": {"pad": 0, "eos": 1},
-}
 _ID_LISTS = ("suppress_tokens", "begin_suppress_tokens")
 _SEQUENCE_LISTS = ("bad_words_ids", "force_words_ids")
 # Lists of pairs, and which side of a pair holds ids.
@@ -59,34 +51,43 @@ def ids_in(value: Any) -> Iterator[int]:
             yield from ids_in(item)
 
 
-def sections(config: Document, num_rows: int, path: str = "") -> Iterator[tuple[str, Document]]:
-    """A config and those nested in it, less the ones that describe another vocabulary."""
-    yield path, config
+def sections(
+    config: Document, num_rows: int, path: str = ""
+) -> Iterator[tuple[str, Document, bool]]:
+    """A config and those nested in it, each with whether it is about this vocabulary."""
+    yield path, config, True
     for key, value in list(config.items()):
-        if (
-            isinstance(value, dict)
-            and key not in _LABEL_MAPS
-            and not _LOOKS_LIKE_IDS.fullmatch(key)
-            and value.get("vocab_size", num_rows) in (num_rows, None)
-        ):
-            yield from sections(value, num_rows, f"{path}{key}.")
+        is_data = key in _LABEL_MAPS or "vocab" in key or _LOOKS_LIKE_IDS.fullmatch(key)
+        if isinstance(value, dict) and not is_data:
+            if type(size := value.get("vocab_size")) is int and size != num_rows:
+                yield f"{path}{key}.", value, False
+            else:
+                yield from sections(value, num_rows, f"{path}{key}.")
 
 
-def required_ids(config: Document, num_rows: int) -> Iterator[tuple[str, int]]:
+def required_ids(config: Document, num_rows: int, id_keys: Set[str]) -> Iterator[tuple[str, int]]:
     """(key, id) for the tokens that a config gives a task, which trimming must keep."""
-    for _, section in sections(config, num_rows):
-        for key, value in section.items():
-            if key in _ROLE_OF or _REQUIRED.fullmatch(key):
+    for _, section, is_own in sections(config, num_rows):
+        for key, value in section.items() if is_own else ():
+            if key in _ROLE_OF or key in id_keys or _REQUIRED.fullmatch(key):
                 yield from ((key, id_) for id_ in ids_in(value) if 0 <= id_ < num_rows)
 
 
-def state_default_ids(config: Document, old: Tokenizer, change: Change) -> None:
-    """Write out the ids that a config leaves to its class, if they are about to be wrong."""
-    for section in (config, config.get("text_config")):
-        if isinstance(section, dict):
-            for role, id_ in _DEFAULT_IDS.get(str(section.get("model_type")), {}).items():
-                if old.roles.get(role) == id_ != change.tokenizer.roles.get(role):
-                    section.setdefault(f"{role}_token_id", id_)
+def is_replaceable(key: str) -> bool:
+    """Whether a field can do without its token, in a tokenizer that has others for that role."""
+    return key in _ROLE_OF and key != "pad_token_id"
+
+
+def drop_forced_end(old: Document, new: Document, file: str) -> None:
+    def ends_at_once(config: Document) -> bool:
+        return config.get("forced_bos_token_id") in list(ids_in(config.get("eos_token_id")))
+
+    if ends_at_once(new) and not ends_at_once(old):
+        new["forced_bos_token_id"] = None
+        notice(
+            f"`forced_bos_token_id` in {file} is now null. It would also be the end of text, and "
+            "stop generation at its first token."
+        )
 
 
 @dataclass
@@ -95,15 +96,34 @@ class Renumbering:
     change: Change
     old_rows: int
     new_rows: int
+    tail: range
+    """The old rows that stay last."""
+    id_keys: Set[str]
+    """The fields that are known to hold ids in this type of model."""
+    settled: Collection[str]
+    """The fields of config.json that the job leaves unchanged."""
+    is_swap: bool
 
-    def rewrite(self, config: Document, file: str) -> None:
-        for path, section in sections(config, self.old_rows):
+    def rewrite(self, config: Document, file: str, *, stops_generation: bool) -> None:
+        for path, section, is_own in sections(config, self.old_rows):
             for key, value in section.items():
-                section[key] = self._field(key, value, f"`{path}{key}` in {file}")
+                name, place = path + key, f"`{path}{key}` in {file}"
+                if file == CONFIG and name in self.settled:
+                    continue
+                if not is_own:
+                    # Such a part may still name tokens of the text, as Qwen Omni's talker does.
+                    past = [id_ for id_ in ids_in(value) if id_ > 2 * section["vocab_size"]]
+                    self._check_stay(past if _LOOKS_LIKE_IDS.fullmatch(key) else (), name, file)
+                elif key == "eos_token_id" and (stops_generation or isinstance(value, list)):
+                    section[key] = self._stops(value, place)
+                else:
+                    section[key] = self._field(name, value, file)
 
     def new_id(self, old_id: int) -> int | None:
         """Where a token is now. An id that was no token's, such as -1, stays while it is none."""
-        if 0 <= old_id < min(len(self.old), self.old_rows):
+        if self.tail and old_id >= max(self.tail.start, len(self.old)):
+            return old_id + self.new_rows - self.old_rows
+        if 0 <= old_id < min(len(self.old), max(self.old_rows, self.tail.stop)):
             return None if self._new_ids[old_id] == MISSING else int(self._new_ids[old_id])
         is_spare = len(self.change.tokenizer) <= old_id and (
             old_id < self.new_rows or old_id >= self.old_rows
@@ -113,22 +133,18 @@ class Renumbering:
             == self.old.tokens[old_id : old_id + 1]
             != []
         )
-        return old_id if old_id < 0 or is_spare or is_same else None
+        if old_id < 0 or is_spare or is_same:
+            return old_id
+        # A placeholder behind the table, as some models have for images, stays behind it.
+        is_behind = old_id >= max(self.old_rows, len(self.old))
+        return old_id + self.new_rows - self.old_rows if is_behind else None
 
     @cached_property
     def _new_ids(self) -> Ids:
-        new, old_ids = self.change.tokenizer, self.change.old_ids
-        copied = np.flatnonzero(old_ids != MISSING)
-        sources, firsts, counts = np.unique(old_ids[copied], return_index=True, return_counts=True)
-        new_ids = np.full(len(self.old), MISSING, np.int64)
-        new_ids[sources] = copied[firsts]
-        # A token with several heirs lives on in its namesake, else in the strongest role.
-        for old_id in sources[counts > 1].tolist():
-            heirs = (new.id_of(self.old.tokens[old_id]), *new.roles.values(), new_ids[old_id])
-            new_ids[old_id] = next(h for h in heirs if h is not None and old_ids[h] == old_id)
-        return new_ids
+        return self.change.heirs(self.old)
 
-    def _field(self, key: str, value: Any, place: str) -> Any:
+    def _field(self, name: str, value: Any, file: str) -> Any:
+        key, place = name.rpartition(".")[2], f"`{name}` in {file}"
         if "vocab" in key and key != "type_vocab_size" and type(value) is int:
             sizes = {len(self.old): len(self.change.tokenizer), self.old_rows: self.new_rows}
             return sizes.get(value, value)
@@ -145,15 +161,38 @@ class Renumbering:
                     "tokenizer lacks."
                 )
             return kept or None
-        is_known = _REQUIRED.fullmatch(key) is not None
-        is_list = key.endswith(("_tokens", "_token")) and isinstance(value, list)
-        if is_known or is_list or _LOOKS_LIKE_IDS.fullmatch(key):
-            for old_id in ids_in(value):
-                new_id = self.new_id(old_id)
-                if new_id is None or (new_id != old_id and not is_known):
-                    raise self._refusal(place, old_id, new_id, is_known=is_known)
+        if key in self.id_keys or _REQUIRED.fullmatch(key):
+            if gone := [id_ for id_ in ids_in(value) if self.new_id(id_) is None]:
+                raise UnsupportedError(
+                    f"{place} names {self._show(gone[0])}, which the model needs and the new "
+                    "tokenizer lacks. Add it to that tokenizer as a special token."
+                )
             return self._moved(value)
+        is_list = isinstance(value, list) and re.fullmatch(r"(?!num_|max_).*_tokens?", key)
+        if is_list or _LOOKS_LIKE_IDS.fullmatch(key):
+            self._check_stay(ids_in(value), name, file)
         return value
+
+    def _check_stay(self, old_ids: Iterable[int], name: str, file: str) -> None:
+        for old_id in old_ids:
+            if (new_id := self.new_id(old_id)) != old_id:
+                fate = "the new tokenizer lacks" if new_id is None else f"would move to id {new_id}"
+                doubt(
+                    UnsupportedError(
+                        f"`{name}` in {file} names {self._show(old_id)}, which {fate}, and what "
+                        "the model does with that field is not known. If it is an id, remove it "
+                        "from a copy of the model, and set it again in the output. "
+                        f"{settling(name) if file == CONFIG else ''}".rstrip()
+                    )
+                )
+                return
+
+    def _stops(self, value: Any, place: str) -> Any:
+        """Every token with the row of an old stop token is as likely, and must stop too."""
+        result = self._role("eos", value, place) if [*ids_in(value)] else value
+        alike = np.flatnonzero(np.isin(self.change.old_ids, [i for i in ids_in(value) if i >= 0]))
+        stops = [*dict.fromkeys([*ids_in(result), *alike.tolist()])]
+        return stops if len(stops) > len([*ids_in(result)]) else result
 
     def _role(self, role: str, value: Any, place: str) -> Any:
         """An id follows the role if it was the role's token, and otherwise its own token."""
@@ -163,7 +202,8 @@ class Renumbering:
         for old_id in ids_in(value):
             held_role = old_id == self.old.id_of_role(role)
             # A classifier finds a text's end by the id that its tokenizer pads with.
-            stood_in = role == "pad" and role not in self.old.roles and old_id >= 0
+            stood_in = role == "pad" and old_id >= 0
+            stood_in &= self.is_swap or self.old.roles.get(role) is None
             follows_role = (held_role or stood_in) and role in new.roles
             new_id = new.roles[role] if follows_role else self.new_id(old_id)
             if (new_id := heir if new_id is None and held_role else new_id) is None:
@@ -198,18 +238,3 @@ class Renumbering:
     def _show(self, old_id: int) -> str:
         token = self.old.tokens[old_id] if 0 <= old_id < len(self.old) else None
         return f"the id {old_id}" if token is None else f"the token {token!r} (id {old_id})"
-
-    def _refusal(
-        self, place: str, old_id: int, new_id: int | None, *, is_known: bool
-    ) -> UnsupportedError:
-        if is_known:
-            return UnsupportedError(
-                f"{place} names {self._show(old_id)}, which the model needs and the new tokenizer "
-                "lacks. Add it to that tokenizer as a special token."
-            )
-        fate = "the new tokenizer lacks" if new_id is None else f"would move to id {new_id}"
-        return UnsupportedError(
-            f"{place} names {self._show(old_id)}, which {fate}, and what the model does with that "
-            "field is not known. Remove the field from a copy of the model, and set it again in "
-            "the output."
-        )

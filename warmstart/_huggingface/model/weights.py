@@ -6,11 +6,12 @@ from dataclasses import replace
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._core.errors import ModelError
-from warmstart._core.urls import child, named_by
+from warmstart._core.urls import child, name_of, named_by
 from warmstart._huggingface.folder import Document, Folder
 
 SAFETENSORS = "model.safetensors"
 TORCH = "pytorch_model.bin"
+STATED_WEIGHTS = "transformers_weights"
 _INDEX = ".index.json"
 
 
@@ -21,19 +22,29 @@ def read_config(folder: Folder) -> Document:
             f"{folder.label} has no config.json, so it is not a Hugging Face model. Name a folder "
             "that `save_pretrained` wrote, or use `warmstart remap` for a bare checkpoint."
         )
+    if isinstance(stated := config.pop(STATED_WEIGHTS, None), str) and ".safetensors" in stated:
+        config[STATED_WEIGHTS] = name_of(stated)  # As the output has it.
     return config
 
 
 def open_weights(folder: Folder, wanted: Callable[[str], bool] | None = None) -> Checkpoint:
     """The weights that transformers would load. With `wanted`, only the shards that hold those."""
-    for name in (SAFETENSORS, SAFETENSORS + _INDEX, TORCH, TORCH + _INDEX):
+    names = [SAFETENSORS, SAFETENSORS + _INDEX, TORCH, TORCH + _INDEX]
+    if stated := (folder.read_document("config.json") or {}).get(STATED_WEIGHTS):
+        if not isinstance(stated, str) or not folder.has(stated) or ".." in stated.split("/"):
+            raise ModelError(
+                f"config.json of {folder.label} has `{STATED_WEIGHTS}: {stated!s:.80}`, but the "
+                "folder has no such file. Correct that field, or remove it."
+            )
+        names = [stated]
+    for name in names:
         if folder.find(name) is None:
             continue
         url = child(folder.url, name)
         if not name.endswith(_INDEX):
             return read_checkpoint(folder.storage, url)
         shards = _fetch_shards(folder, name, wanted or (lambda _: True))
-        if name.startswith(SAFETENSORS) and wanted is None:
+        if name.endswith(f".safetensors{_INDEX}") and wanted is None:
             return read_checkpoint(folder.storage, url)
         parts = [read_checkpoint(folder.storage, shard) for shard in shards]
         tensors = {key: tensor for part in parts for key, tensor in part.tensors.items()}

@@ -36,12 +36,26 @@ class Change:
         by_role = frozenset(tokenizer.roles.values())
         return cls(tokenizer, old_ids, by_role, tokenizer.specials - by_role)
 
+    def heirs(self, old: Tokenizer) -> Ids:
+        """For each old id, the new one in which its token lives on, or MISSING."""
+        new, copied = self.tokenizer, np.flatnonzero(self.old_ids != MISSING)
+        found = np.unique(self.old_ids[copied], return_index=True, return_counts=True)
+        sources, firsts, counts = found
+        heirs = np.full(len(old), MISSING, np.int64)
+        heirs[sources] = copied[firsts]
+        # Of several that take its row, its namesake, else the one with the strongest role.
+        for old_id in sources[counts > 1].tolist():
+            rivals = (new.id_of(old.tokens[old_id]), *new.roles.values(), heirs[old_id])
+            heirs[old_id] = next(r for r in rivals if r is not None and self.old_ids[r] == old_id)
+        return heirs
+
     def count_matches(self, is_present: NDArray[np.bool_]) -> dict[str, int]:
         role, name = (int(is_present[list(ids)].sum()) for ids in (self.by_role, self.by_name))
         return {"bytes": int(is_present.sum()) - role - name, "role": role, "name": name}
 
 
-def align(old: Tokenizer, new: Tokenizer) -> Change:
+def align(old: Tokenizer, new: Tokenizer, given: Mapping[int, int] = {}) -> Change:
+    """`given` has the old ids of some new special tokens."""
     if bool(old.spelling.word_end) != bool(new.spelling.word_end):
         marking, other = (old, new) if old.spelling.word_end else (new, old)
         raise UnsupportedError(
@@ -50,14 +64,18 @@ def align(old: Tokenizer, new: Tokenizer) -> Change:
             "bytes would not mean the same. Choose a tokenizer of the same kind."
         )
     old_ids = np.full(len(new), MISSING, np.int64)
-    by_role, by_name = set(), set()
+    by_role: set[int] = set()
+    by_name: set[int] = set()
     by_bytes = index_by_bytes(old)
     for new_id, token in enumerate(new.tokens):
         if token is None:
             continue
         data, namesake = new.bytes_of(new_id), old.id_of(token)
         found = by_bytes.get(data)
-        if new_id in new.specials and (heir := _by_role(old, new, new_id)) is not None:
+        if new_id in given:
+            found = given[new_id]
+            (by_role if new_id in new.roles.values() else by_name).add(new_id)
+        elif new_id in new.specials and (heir := _by_role(old, new, new_id)) is not None:
             found = heir
             by_role.add(new_id)
         elif namesake in old.specials:

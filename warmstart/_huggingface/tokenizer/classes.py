@@ -1,39 +1,19 @@
-"""What transformers takes for granted about a tokenizer, and its files therefore leave out."""
+"""Which class AutoTokenizer gives a folder's tokenizer, and how to make it give the right one."""
 
+import json
+import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
+from warmstart._core.findings import notice
 from warmstart._huggingface.folder import Document
-from warmstart._huggingface.tokenizer.model import ROLES
+from warmstart._huggingface.known import model_type, tokenizer_class
+from warmstart._huggingface.tokenizer.model import ROLES, Tokenizer
+from warmstart._huggingface.tokenizer.spelling import steps
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"
 """Loads tokenizer.json as it is."""
-
-_END_OF_TEXT = dict.fromkeys(("bos", "eos", "unk"), "<|endoftext|>")
-_BERT = {role: f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
-_SENTENCEPIECE = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
-_ROBERTA = {**_SENTENCEPIECE, "cls": "<s>", "sep": "</s>", "pad": "<pad>", "mask": "<mask>"}
-
-# Class -> the model types that imply it, and the special tokens that it implies.
-_CLASSES: dict[str, tuple[tuple[str, ...], Mapping[str, str]]] = {
-    "BertTokenizer": (("bert", "electra", "mobilebert", "ernie", "megatron-bert"), _BERT),
-    "DistilBertTokenizer": (("distilbert",), _BERT),
-    "ElectraTokenizer": ((), _BERT),
-    "GPT2Tokenizer": (("gpt2", "gpt_neo", "gptj", "opt", "gpt_bigcode"), _END_OF_TEXT),
-    "GPTNeoXTokenizer": (("gpt_neox", "mpt", "mamba"), {**_END_OF_TEXT, "pad": "<|padding|>"}),
-    "RobertaTokenizer": (("roberta", "roberta-prelayernorm", "data2vec-text"), _ROBERTA),
-    "BartTokenizer": (("bart",), _ROBERTA),
-    "LongformerTokenizer": (("longformer",), _ROBERTA),
-    "XLMRobertaTokenizer": (("xlm-roberta", "xlm-roberta-xl", "xmod"), _ROBERTA),
-    "CamembertTokenizer": (("camembert",), _ROBERTA),
-    "T5Tokenizer": (("t5", "longt5"), {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}),
-    "LlamaTokenizer": ((), _SENTENCEPIECE),
-    "GemmaTokenizer": (
-        ("gemma", "gemma2", "gemma3", "gemma3_text"),
-        {role: f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
-    ),
-    "Qwen2Tokenizer": (("qwen2", "qwen3"), dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>")),
-    "WhisperTokenizer": (("whisper",), _END_OF_TEXT),
-}
+_PIN_MODULE = "tokenization_stated"
 
 # For a tokenizer of no known class: the usual spellings of each role, likeliest first.
 _USUAL = {
@@ -46,42 +26,90 @@ _USUAL = {
     "pad": ("[PAD]", "<pad>", "<|padding|>"),
 }
 
-_FORCING_MODEL_TYPES = (
-    "hyperclovax_vision_v2", "qwen2", "qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp",
-    "siglip2",
-)  # fmt: skip
-_PLAIN_MODEL_TYPES = (
-    "flex_olmo", "gpt_bigcode", "granite", "granitemoe", "granitemoehybrid", "granitemoeshared",
-    "jamba", "llava", "llava_next", "minimax_m2", "ministral", "mistral", "mistral3", "mixtral",
-    "nemotron", "olmo2", "olmo3", "phi3", "phimoe", "smolvlm", "stablelm", "umt5",
-)  # fmt: skip
 
-
-def class_of(tokenizer_config: Document, model_config: Document) -> str | None:
+def stated_class(tokenizer_config: Document, model_config: Document) -> str | None:
     for config in (tokenizer_config, model_config):
         if isinstance(config.get("tokenizer_class"), str):
             return str(config["tokenizer_class"])
-    model_type = model_config.get("model_type")
-    return next((name for name, (types, _) in _CLASSES.items() if model_type in types), None)
+    return model_type(model_config.get("model_type")).tokenizer
+
+
+def loaded_class(stated: str, config: Document, document: Document, model: Document) -> str:
+    """The class that AutoTokenizer takes for a folder of `model` that states one."""
+    known = model_type(model.get("model_type"))
+    if config.get("auto_map"):
+        return stated
+    if known.forces_tokenizer and known.tokenizer and not _is_same(known.tokenizer, stated):
+        return known.tokenizer
+    is_byte_level = any(s.get("type") == "ByteLevel" for s in steps(document.get("pre_tokenizer")))
+    return GENERIC_CLASS if is_byte_level and _is_same(stated, "LlamaTokenizer") else stated
 
 
 def implied_roles(class_name: str | None, is_special: Callable[[str], bool]) -> Mapping[str, str]:
     """The special tokens of a known class, else those that are spelled as usual."""
-    known = _CLASSES.get((class_name or "").removesuffix("Fast"))
-    if known:
-        return known[1]
+    if known := tokenizer_class(class_name):
+        return known.roles
     usual = {role: next(filter(is_special, _USUAL[role]), None) for role in ROLES}
     return {role: token for role, token in usual.items() if token}
 
 
-def ignores_stated_class(model_config: Document) -> bool:
-    """Whether AutoTokenizer loads such a model's tokenizer.json as it is.
+def splitting_of(document: Document) -> str:
+    """A checksum of the steps that split text, less the options that a config also has."""
+    found = [
+        [step.get("type"), step.get("pattern")]
+        for key in ("normalizer", "pre_tokenizer")
+        for step in steps(document.get(key))
+        if step.get("type") not in ("Sequence", "Precompiled")
+    ]
+    return f"{zlib.crc32(json.dumps(found).encode()):08x}"
 
-    Beside another model the stated class would count again, and split text in its own way.
-    """
-    return model_config.get("model_type") in _PLAIN_MODEL_TYPES
+
+def splits_as_file(class_name: str, tokenizer: Tokenizer) -> bool:
+    known = tokenizer_class(class_name)
+    return not known or known.splitting in (None, splitting_of(tokenizer.document))
 
 
-def forces_its_class(model_config: Document) -> bool:
-    """Whether AutoTokenizer ignores the class that the folder of such a model states."""
-    return model_config.get("model_type") in _FORCING_MODEL_TYPES
+def without_code(tokenizer: Tokenizer) -> Tokenizer:
+    config = {key: value for key, value in tokenizer.config.items() if key != "auto_map"}
+    if not tokenizer.config.get("auto_map") or _is_pinned(tokenizer.config):
+        return replace(tokenizer, config=config)
+    notice(
+        f"The tokenizer of {tokenizer.label} has code of its own, which needs files that the "
+        "output lacks. Its tokenizer.json is used as it is."
+    )
+    return replace(tokenizer, config=config | {"tokenizer_class": GENERIC_CLASS})
+
+
+def pin_class(tokenizer: Tokenizer, model: Document) -> Tokenizer:
+    """Keep AutoTokenizer from splitting text otherwise beside `model` than it did at home."""
+    wanted = tokenizer.config["tokenizer_class"]
+    loaded = loaded_class(wanted, tokenizer.config, tokenizer.document, model)
+    if _is_same(loaded, wanted) or (loaded == GENERIC_CLASS and splits_as_file(wanted, tokenizer)):
+        return tokenizer
+    # With an `auto_map`, the stated class counts. Its code runs only under `trust_remote_code`.
+    notice(
+        f"AutoTokenizer would split text as {loaded} does for every {model.get('model_type')} "
+        f"model. An `auto_map` in tokenizer_config.json makes it take {wanted}, also without "
+        f"`trust_remote_code`. Keep {_PIN_MODULE}.py, which it names, in the folder."
+    )
+    auto_map = {"AutoTokenizer": [None, f"{_PIN_MODULE}.StatedTokenizer"]}
+    return replace(tokenizer, config=tokenizer.config | {"auto_map": auto_map})
+
+
+def pin_files(config: Document) -> dict[str, bytes]:
+    name = config["tokenizer_class"]
+    if not _is_pinned(config):
+        return {}
+    # The name comes from an input, and must not become code.
+    name = name if tokenizer_class(name) else GENERIC_CLASS
+    code = f"from transformers import {name}\n\n\nclass StatedTokenizer({name}):\n    pass\n"
+    return {f"{_PIN_MODULE}.py": code.encode()}
+
+
+def _is_pinned(config: Document) -> bool:
+    return f"{_PIN_MODULE}." in str(config.get("auto_map"))
+
+
+def _is_same(first: str, second: str) -> bool:
+    names = {name.replace("TokenizersBackend", GENERIC_CLASS) for name in (first, second)}
+    return len({name.removesuffix("Fast") for name in names}) == 1

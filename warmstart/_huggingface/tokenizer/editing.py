@@ -1,13 +1,13 @@
 """Change a model's own tokenizer: trim it, then extend it, then add to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
-from warmstart._core.errors import VocabularyError
-from warmstart._core.findings import notice
+from warmstart._core.errors import UnsupportedError, VocabularyError
+from warmstart._core.findings import doubt, notice
 from warmstart._core.row_map import MISSING
 from warmstart._huggingface.corpus.counting import Scan
 from warmstart._huggingface.inputs import ModelInputs
@@ -15,6 +15,7 @@ from warmstart._huggingface.model.tables import TokenTables
 from warmstart._huggingface.tokenizer.adding import add_tokens, ids_of_text, with_added
 from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.extending import extend_tokenizer
+from warmstart._huggingface.tokenizer.framing import Frame
 from warmstart._huggingface.tokenizer.listed import listed_tokens, tokens_to_add
 from warmstart._huggingface.tokenizer.model import KINDRED_ROLE, Tokenizer
 from warmstart._huggingface.tokenizer.retaining import corpus_ids
@@ -66,6 +67,7 @@ def edit_tokenizer(
             like[token] = origin
         elif any(entry.like for entry in entries if entry.token == token):
             notice(f"{token!r} has a trained row already, and keeps it in spite of `like`.")
+    _check_frame(old, new, lambda id_: like.get(new.tokens[id_] or "", int(ids[id_])))
     if isinstance(request.init, InitOptions):  # An ordinary fill knows nothing of `like`.
         ids[[new.added[token] for token in like]] = list(like.values())
     return replace(
@@ -75,6 +77,20 @@ def edit_tokenizer(
         coverage=coverage,
         tokens_saved=extension.tokens_saved if extension else None,
     )
+
+
+def _check_frame(old: Tokenizer, new: Tokenizer, row_of: Callable[[int], int]) -> None:
+    """A token that takes over a role takes its place around the text, so it needs its row too."""
+    before, after = Frame.of(old), Frame.of(new)
+    if after.moved(row_of) != before:
+        was, now = (" ".join(f.around(["TEXT"], t)) for f, t in ((before, old), (after, new)))
+        doubt(
+            UnsupportedError(
+                f"The model was trained on `{was}`. With the new roles it would get `{now}`, and "
+                "so another row in that place. Give the role to a new token, without `like`, or "
+                "add the token without a role."
+            )
+        )
 
 
 def _with_entries(tokenizer: Tokenizer, entries: Sequence[AddedToken]) -> Tokenizer:

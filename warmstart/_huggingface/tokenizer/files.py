@@ -1,14 +1,18 @@
 """Read a tokenizer as transformers would see it, and write one so that nothing is implied."""
 
+import re
 from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any
 
 from warmstart._huggingface.folder import MAX_FILE_BYTES, Document, Folder, document_bytes
 from warmstart._huggingface.tokenizer.classes import (
     GENERIC_CLASS,
-    class_of,
-    ignores_stated_class,
     implied_roles,
+    loaded_class,
+    pin_class,
+    pin_files,
+    stated_class,
+    without_code,
 )
 from warmstart._huggingface.tokenizer.model import (
     ROLES,
@@ -29,8 +33,9 @@ TOKENIZER_FILES = (
 )  # fmt: skip
 TEMPLATE_FOLDER = "additional_chat_templates/"
 MAX_UNUSED_IDS = 100_000
+_OTHER_VOCABULARY = re.compile(r"vocab\.\w+|merges\.txt|[^/]*\.(model|spm|tiktoken|vocab)")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-_LISTS = ("additional_special_tokens", "extra_special_tokens")
+SPECIAL_LISTS = ("additional_special_tokens", "extra_special_tokens")
 
 
 def has_tokenizer(folder: Folder) -> bool:
@@ -60,11 +65,13 @@ def read_tokenizer(
     is_alone = name != MAIN_FILE
     config = {} if is_alone else _read_config(folder)
     home = {} if is_alone else folder.read_document("config.json") or {}
-    class_name = class_of(config, home)
+    class_name = stated_class(config, home)
     document = folder.read_document(name)
     if document is None:
         document = build_document(folder, config, class_name)
         name = "merges.txt" if "merges" in document["model"] else "vocab.txt"
+    if class_name:
+        class_name = loaded_class(class_name, config, document, home)
     try:
         kind, vocabulary, tokens = _read_model(document)
         # transformers reads this older file only if the config lists no added tokens.
@@ -90,11 +97,14 @@ def read_tokenizer(
         _check_ids(document, len(tokens))
     except _Fault as fault:
         raise folder.damaged(name, str(fault)) from None
-    is_ignored = like is not None and ignores_stated_class(home)
-    config["tokenizer_class"] = GENERIC_CLASS if is_ignored else class_name or GENERIC_CLASS
+    config["tokenizer_class"] = class_name or GENERIC_CLASS
     templates = {} if is_alone else _read_templates(folder)
     label = f"{folder.label}/{name}" if is_alone else folder.label
-    return Tokenizer(label, document, config, kind, vocabulary, tokens, templates)
+    tokenizer = Tokenizer(label, document, config, kind, vocabulary, tokens, templates)
+    # Code in the folder may read any of these, and none is written again.
+    if config.get("auto_map") and any(map(_OTHER_VOCABULARY.fullmatch, folder.names())):
+        return pin_class(without_code(tokenizer), home)
+    return tokenizer
 
 
 def tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:
@@ -109,12 +119,13 @@ def tokenizer_files(tokenizer: Tokenizer) -> dict[str, bytes]:
     }
     if "vocab_size" in config:
         config["vocab_size"] = len(tokenizer)
-    named = [*(f"{role}_token" for role in ROLES), _LISTS[0]]
+    named = [*(f"{role}_token" for role in ROLES), SPECIAL_LISTS[0]]
     return {
         MAIN_FILE: document_bytes(tokenizer.document, compact=True),
         "tokenizer_config.json": document_bytes(config),
         "special_tokens_map.json": document_bytes({k: config[k] for k in named if config.get(k)}),
         **tokenizer.templates,
+        **pin_files(config),
     }
 
 

@@ -26,7 +26,7 @@ def explained(tokenizer: Tokenizer) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if type(error) is not Exception and type(error).__name__ != "PanicException":
+        if type(error) not in (Exception, ValueError) and type(error).__name__ != "PanicException":
             raise
         raise ModelError(
             f"The tokenizers library cannot use the tokenizer of {tokenizer.label}: {error}. "

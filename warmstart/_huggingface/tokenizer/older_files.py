@@ -2,20 +2,24 @@
 
 from warmstart._core.errors import ModelError, UnsupportedError
 from warmstart._huggingface.folder import Document, Folder
+from warmstart._huggingface.known import tokenizer_class
+from warmstart._huggingface.tokenizer.classes import GENERIC_CLASS
 from warmstart._huggingface.tokenizer.model import content_of
 
 SENTENCEPIECE_FILES = ("spiece.model", "tokenizer.model", "sentencepiece.bpe.model", "spm.model")
-_WORDPIECE_CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert")
-_ROBERTA_CLASSES = ("Roberta", "Bart", "Longformer")
 
 
 def build_document(folder: Folder, config: Document, class_name: str | None) -> Document:
     """What tokenizer.json would hold. The files do not say how text is split; the class does."""
-    family = (class_name or "").removesuffix("Fast").removesuffix("Tokenizer")
+    is_plain = class_name in (None, GENERIC_CLASS)
+
+    def is_like(other: str) -> bool:
+        return tokenizer_class(class_name) == tokenizer_class(other)
+
     has_merges = folder.has("vocab.json") and folder.has("merges.txt")
-    if has_merges and family in ("", "GPT2", *_ROBERTA_CLASSES):
-        return _byte_level(folder, config, is_roberta=family in _ROBERTA_CLASSES)
-    if folder.has("vocab.txt") and family in ("", *_WORDPIECE_CLASSES):
+    if has_merges and (is_plain or is_like("GPT2Tokenizer") or is_like("RobertaTokenizer")):
+        return _byte_level(folder, config, is_roberta=is_like("RobertaTokenizer"))
+    if folder.has("vocab.txt") and (is_plain or is_like("BertTokenizer")):
         return _wordpiece(folder, config)
     found = [name for name in ("vocab.json", "vocab.txt", *SENTENCEPIECE_FILES) if folder.has(name)]
     if not found:
@@ -26,13 +30,14 @@ def build_document(folder: Folder, config: Document, class_name: str | None) -> 
     if folder.has("source.spm"):
         raise UnsupportedError(
             f"{folder.label} has Marian's two SentencePiece models (source.spm), which no "
-            "tokenizer.json can stand for. Move its rows with `warmstart remap`, giving "
-            "vocab.json as the old vocabulary."
+            "tokenizer.json can stand for. Move its rows with a job of `vocabularies` and "
+            "`tensors`, in which vocab.json is `old`."
         )
     raise UnsupportedError(
         f"{folder.label} has {found[0]} but no tokenizer.json, and only its class knows "
         "which row each token has and how text is split. Write tokenizer.json once, with "
-        "`AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`."
+        "`AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`. If that writes none, "
+        "the class is Python code alone: move the rows with a job of `vocabularies` and `tensors`."
     )
 
 
