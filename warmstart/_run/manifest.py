@@ -18,6 +18,8 @@ from warmstart._storage.reading import read_bytes
 FORMAT_VERSION = 1
 REVISION = 3
 """Goes up with each fix that changes what some job writes."""
+COPIES_GROWN_BUCKETS = 3
+"""Earlier revisions filled buckets whose number grew to a multiple."""
 _NAME = "warmstart.json"
 _MAX_BYTES = GIB
 

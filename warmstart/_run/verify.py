@@ -38,7 +38,7 @@ from warmstart._planner.outputs import lay_out
 from warmstart._planner.plan import Plan, make_plan
 from warmstart._run.checksums import RUN_AGAIN, check_checksums, read_blocks
 from warmstart._run.job import expand
-from warmstart._run.manifest import Manifest, output_of, read_manifest
+from warmstart._run.manifest import COPIES_GROWN_BUCKETS, Manifest, output_of, read_manifest
 from warmstart._run.provenance import changed_input, new_input
 from warmstart._run.reuse import gives_the_same
 from warmstart._storage.router import Router
@@ -157,12 +157,23 @@ def _compare_with_source(
         if name not in outputs[home].tensors and plan.sources.is_bookkeeping(tensor.sources[0]):
             continue
         maps = step.maps if isinstance(step, RemapStep) else {}
+        filled = {axis: _filled_then(manifest, row_map) for axis, row_map in maps.items()}
         new = outputs[home].tensors.get(name)
-        if new is None or new.shape != step.shape or not _agree(step.source, new, maps, advance):
+        if (
+            new is None
+            or new.shape != step.shape
+            or not _agree(step.source, new, maps, filled, advance)
+        ):
             raise VerificationError(
                 f"The copied values of {name!r} in {outputs[home].url} are not those that "
                 f"the job takes from {home.checkpoint.url}. {RUN_AGAIN}"
             )
+
+
+def _filled_then(manifest: Manifest, row_map: RowMap) -> range:
+    """The new rows that this release copies, and that the manifest's revision filled."""
+    were_filled = row_map.fan_out > 1 and manifest.revision < COPIES_GROWN_BUCKETS
+    return row_map.new_buckets if were_filled else range(0)
 
 
 def _scramble(positions: Ids, salt: int) -> Multipliers:
@@ -175,10 +186,20 @@ def _scramble(positions: Ids, salt: int) -> Multipliers:
 
 
 def _agree(
-    old: Tensor, new: Tensor, maps: Mapping[int, RowMap], advance: Callable[[int], None]
+    old: Tensor,
+    new: Tensor,
+    maps: Mapping[int, RowMap],
+    left_out: Mapping[int, range],
+    advance: Callable[[int], None],
 ) -> bool:
+    def weights_of(axis: int, new_ids: Ids) -> Multipliers:
+        weights = _scramble(new_ids, axis)
+        if rows := left_out.get(axis):
+            weights[(new_ids >= rows.start) & (new_ids < rows.stop)] = 0
+        return weights
+
     def new_weights(axis: int, part: slice) -> Multipliers:
-        weights = _scramble(np.arange(part.start, part.stop), axis)
+        weights = weights_of(axis, np.arange(part.start, part.stop))
         if axis in maps:
             weights[maps[axis].old_ids(part.start, part.stop) < 0] = 0
         return weights
@@ -188,7 +209,7 @@ def _agree(
             return new_weights(axis, part)
         old_ids, new_ids = maps[axis].pairs(part.start, part.stop)
         weights = np.zeros(part.stop - part.start, np.uint64)
-        np.add.at(weights, old_ids - part.start, _scramble(new_ids, axis))
+        np.add.at(weights, old_ids - part.start, weights_of(axis, new_ids))
         return weights
 
     return _weighted_sum(old, old_weights, advance) == _weighted_sum(new, new_weights, advance)

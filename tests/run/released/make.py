@@ -44,6 +44,12 @@ JOBS = {
     "left_behind": job("left.safetensors"),
     "header": job("header.safetensors", BIAS, new="headed.txt"),
     "latin_1": job("latin.safetensors", BIAS, new="latin.txt"),
+    "buckets": job(
+        "buckets.safetensors",
+        BIAS,
+        old={"tokens": ["ant", "cod"], "oov_buckets": 2},
+        new={"tokens": ["cod", "elk", "ant"], "oov_buckets": 4},
+    ),
     "masked": job("masked.safetensors", BIAS, source="masked.safetensors"),
 }
 

@@ -74,6 +74,15 @@ def test_an_output_whose_fill_has_since_been_fixed_is_not_reused(root):
     assert read_all(root / "out/masked.safetensors")["bias"].tolist() == [-1e4, 2, 1, 3, 2]
 
 
+def test_buckets_that_grew_verify_as_they_were_filled_then(root):
+    result = verified(root, "buckets")
+    assert (result["compared_with_source"], len(result["doubts"])) == (True, 1)
+    with pytest.raises(warmstart.WarmstartError, match="overwrite"):
+        warmstart.run(root / "buckets.job.json")
+    warmstart.run(warmstart_job(root, "buckets") | {"overwrite": True})
+    assert read_all(root / "out/buckets.safetensors")["bias"].tolist() == [2, 1.5, 1, 3, 6, 3, 6]
+
+
 @pytest.mark.heavy
 def test_the_jobs_database_opens_with_its_results_and_errors(root):
     with closing(sqlite3.connect(root / "jobs.db")) as database:
