@@ -166,6 +166,18 @@ def test_a_size_refusal_offers_what_fits(tmp_path):
     assert offers(job) == twice
 
 
+def test_a_size_refusal_thinks_of_a_vocabulary_that_the_job_lacks(tmp_path):
+    with pytest.raises(warmstart.VocabSizeError, match="4 rows are those of another.*overwrite"):
+        warmstart.load(job_for(tmp_path, numbered(7, 4), rows="items"))
+
+
+def test_remap_says_what_to_do_without_a_rule():
+    old, new = VOCABULARIES["items"].values()
+    with pytest.raises(warmstart.VocabSizeError, match="`rows_per_token: 2`.*Only a job.*reshaped"):
+        warmstart.remap(numbered(6), old, new)
+    assert warmstart.remap(numbered(3, 2), old, new).ravel().tolist() == [4, 5, 2, 3, 0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
@@ -214,12 +226,13 @@ def test_stable_ids_do_not_take_a_stack_s_other_rows_for_free_ones():
     import torch
 
     model = torch.nn.Embedding(4, 7)
+    torch.nn.init.ones_(model.weight)
     model.ids = {"mug": 0, "pan": 1}
     items = {"stored_in": "ids", "new": ["mug", "pan", "jar"], "mode": "stable"}
     job = {"vocabularies": {"items": items}, "tensors": [{"name": "weight", "rows": "items"}]}
-    with pytest.raises(warmstart.VocabularyError, match="`rows_per_token: 2`.*`oov_buckets: 0`"):
+    with pytest.raises(warmstart.VocabularyError, match=r"`rows_per_token: 2`.*`after: \[\]`"):
         warmstart.remap_module(model, job)
-    items["old"] = {"oov_buckets": 0}
+    items["old"] = {"after": []}
     assert warmstart.remap_module(model, job).vocabularies["items"].num_rows == 4
 
 

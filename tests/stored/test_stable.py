@@ -61,3 +61,61 @@ def test_a_list_is_refused_only_if_it_would_need_holes(tmp_path):
     for new in ("bc", "ac", "ab"):
         with pytest.raises(warmstart.WarmstartError, match="which a list cannot skip"):
             [*nights(tmp_path, entries, 3, new)]
+
+
+def one_more_row(model, ids, optimizer=None, new="xy", **old):
+    items = {"stored_in": "ids", "new": [*ids, *new], "mode": "stable", "old": old}
+    model.ids = dict(ids)
+    rules = [{"name": name, "rows": "items"} for name, _ in model.named_parameters()]
+    warmstart.remap_module(model, {"vocabularies": {"items": items}, "tensors": rules}, optimizer)
+    return model.ids
+
+
+def trained(model, highest, steps, tied=True):
+    """Each token is to predict the next. No input is above `highest`, and no answer above 39."""
+    import torch
+
+    optimizer = torch.optim.AdamW(model.parameters(), 0.03)
+    for _ in range(steps):
+        inputs = torch.randint(highest + 1, (32,))
+        logits = model(inputs) @ (model.weight if tied else model.head).T
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(logits, (inputs + 1) % 40).backward()
+        optimizer.step()
+    return optimizer
+
+
+IDS = {f"t{n}": n for n in range(40)}
+
+
+@pytest.mark.parametrize("with_state", [False, True])
+@pytest.mark.parametrize("stated", [{"oov_buckets": 1}, {"after": ["<mask>"]}, {"after": []}])
+def test_a_trained_row_behind_the_last_id_is_not_given_away(stated, with_state):
+    import torch
+
+    torch.manual_seed(0)
+    model = torch.nn.Embedding(41, 16)
+    optimizer = trained(model, 40, 10)
+    optimizer, row = optimizer if with_state else None, model.weight[40].clone()
+    with pytest.raises(warmstart.VocabularyError, match=r"`oov_buckets: 1`.*`after: \[\]`"):
+        one_more_row(model, IDS, optimizer)
+    assert one_more_row(model, IDS, optimizer, **stated)["x"] == 40
+    assert torch.equal(model.weight[-1], row) == any(stated.values())
+
+
+@pytest.mark.parametrize("touch", ["nothing", "noise", "head", "tied head", "tied head and state"])
+def test_a_freed_last_row_stays_free_whatever_training_did_to_it(touch):
+    import torch
+
+    torch.manual_seed(0)
+    model, optimizer = torch.nn.Embedding(41, 16), None
+    if touch == "head":
+        model.head = torch.nn.Parameter(torch.randn(41, 16))
+    for table in model.parameters():
+        table.data *= 0.02
+        table.data[40] = 0
+        table.data += 0.005 * torch.randn(41, 16) * (touch == "noise")
+    if "head" in touch:
+        optimizer = trained(model, 39, 100, tied="tied" in touch)
+    assert one_more_row(model, IDS, optimizer if "state" in touch else None)["x"] == 40
+    assert len(model.weight) == 42

@@ -32,7 +32,7 @@ _REMAP_HINTS = {
     AmbiguousTensorError.code: f"{_TENSOR_FLAGS} --axis both gives `rows` and `cols`, and "
     "--one-axis sets the other to false. For other keys, write a job file and call `warmstart "
     "run`.",
-    VocabSizeError.code: _KEYS_IN_FLAG,
+    VocabSizeError.code: f"{_KEYS_IN_FLAG} A tensor's keys need a job file and `warmstart run`.",
     VocabularyError.code: _KEYS_IN_FLAG,
 }
 

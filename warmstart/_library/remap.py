@@ -1,5 +1,6 @@
 """Remap one array or torch tensor in memory."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._core.arguments import array_of_numbers, whole_number
-from warmstart._core.errors import ArgumentError, ShapeError
+from warmstart._core.errors import ArgumentError, ShapeError, VocabSizeError
 from warmstart._core.findings import as_python_warnings
 from warmstart._core.tensor import ArrayTensor
 from warmstart._job.model import Job
@@ -15,8 +16,8 @@ from warmstart._job.settings import Settings
 from warmstart._library.align import Alignment, VocabularyLike
 from warmstart._library.live.tensors import LiveTensor, is_torch
 from warmstart._library.load import load_plan
-from warmstart._planner.context import job_context
-from warmstart._planner.plan import Expansion, make_plan
+from warmstart._planner.context import JobContext, job_context
+from warmstart._planner.plan import Expansion, Plan, make_plan
 from warmstart._planner.sources import Source, Sources
 
 _NAME = "array"
@@ -67,7 +68,20 @@ def remap(
     expansion = Expansion(Sources(Source(Checkpoint("the array", "npy", tensors, ()))), aligned)
     with as_python_warnings():
         with job_context(job, Settings()) as context:
-            arrays, _ = load_plan(context, make_plan(context, expansion))
+            arrays, _ = load_plan(context, _planned(context, expansion))
         context.findings.hand_on()
     result = np.ascontiguousarray(np.moveaxis(arrays[_NAME], moved, axis))
     return live.like(result) if live else result
+
+
+def _planned(context: JobContext, expansion: Expansion) -> Plan:
+    try:
+        return make_plan(context, expansion)
+    except VocabSizeError as error:
+        if not re.search(r"`(rows|cols)", str(error)):
+            raise
+        raise VocabSizeError(
+            f"{error} Only a job has rules: write one for warmstart.load or remap_module. Or give "
+            "`remap` the array with each token once on `axis`: reshaped to [tokens, k, ...] for "
+            "adjacent rows, and else cut into its blocks."
+        ) from None

@@ -11,6 +11,7 @@ from warmstart._job.model import Job
 from warmstart._optimizer_state.optax import check_factors
 from warmstart._planner.binding import bind
 from warmstart._planner.checks.absent_chunks import check_absent_chunks
+from warmstart._planner.checks.free_rows import check_free_rows
 from warmstart._planner.checks.keyed_tables import check_keyed_tables
 from warmstart._planner.checks.left_behind import check_left_behind
 from warmstart._planner.checks.stale_entries import check_entries
@@ -94,6 +95,7 @@ def make_plan(context: JobContext, expansion: Expansion) -> Plan:
         raise
     aligned = {**expansion.vocabularies, **own}
     check_sizes(kept, bound.bindings, {n: rows.row_map.num_old for n, rows in aligned.items()})
+    check_free_rows(job.vocabularies, own, indexed, kept, bound)
     moving = {name: aligned[name] for name in followed if changes_rows(aligned[name].row_map)}
     check({name: rows.old_sizes for name, rows in moving.items()}, moving)
 

@@ -49,17 +49,6 @@ def fitted_old_side(spec: Vocabulary, tokens: TokenList, indexed: IndexedAxis | 
     spare = indexed.size - side.used_rows if indexed else 0
     if spare > 0 and is_open and (is_padded or listing.omits_free_rows):
         tokens.listing = replace(listing, source=source.model_copy(update={"padding": spare}))
-        if listing.format is None and source.after is None and source.oov_buckets is None:
-            if indexed and not spec.new.num_rows and (stacks := indexed.stacks(side.used_rows)):
-                listing.doubt(
-                    f"has no token for the last {spare:,} rows of {indexed.tensor!r}. {stacks}If "
-                    "those rows are free, give `old` `oov_buckets: 0`."
-                )
-            notice(
-                f"{listing.label} has no token for the table's last {spare:,} rows, which count as "
-                "free. State `after` or `oov_buckets` of `old`, even as `oov_buckets: 0`, to say "
-                "which of them are not."
-            )
     return old_side(tokens, indexed)
 
 

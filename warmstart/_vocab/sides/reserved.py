@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from warmstart._core.errors import EmptyVocabularyError, LimitError, VocabSizeError, VocabularyError
 from warmstart._core.findings import notice
+from warmstart._job.binding import AXIS_KEYS
 from warmstart._job.model import VocabularySource, token_bytes
 from warmstart._vocab.batches.batch import quoted
 from warmstart._vocab.doubts.headers import KEYS, suspect_lines
@@ -15,6 +16,8 @@ from warmstart._vocab.sides.token_list import TokenList
 MAX_TABLE_ROWS = 2**32 - 1
 MAX_STACKED = 16
 """The most rows a token that are likelier meant than chance."""
+MAX_RESERVED = 2
+"""The most unlisted rows that are likelier reserved than anything else: OOV and mask."""
 _FREE_GAP_ROWS = 1 << 24
 _GAP_ROWS_PER_TOKEN = 1000
 
@@ -225,6 +228,12 @@ def _misfit(side: Side, indexed: IndexedAxis) -> VocabSizeError:
     facts += _past_end(side, indexed.size)
     if source.skip or source.limit is not None:
         facts += f". Without `skip` and `limit` the file has {tokens.file_rows:,} rows"
+    if not stacks and extra > MAX_RESERVED:
+        stacks = (
+            f"If the other {extra:,} {unit} are those of another vocabulary, add that to the job, "
+            f"and list both in `{AXIS_KEYS[indexed.axis]}` in the tensor's order: as padding, new "
+            "tokens would overwrite them. "
+        )
     advice = f"{stacks}Otherwise check" if stacks else "Check"
     advice += " that `old` is the vocabulary that the checkpoint was trained with"
     if fixes:
