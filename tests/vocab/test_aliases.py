@@ -63,7 +63,8 @@ def test_any_forest_of_aliases_agrees_with_a_walk(aligned, seed, memory):
         ("old,new\nq,r\na,x\nx,y\ny,a\n", "a cycle, '.' -> '.' -> '.' -> '.' "),
         ("old,new\na,x\nq,r\na,y\n", r"'a' to both 'x' \(line 2\) and 'y' \(line 4\)"),
         ("old,new\na,x\nb,\n", "line 3 is empty. Give each pair both"),
-        ("from,to\na,x\n", "no column 'old'.* with the columns `old` and `new`"),
+        ("from,to\na,x\n", "no column 'old'.* the columns `old` and `new`"),
+        ("old,new\né,x\n".encode("latin-1"), "not UTF-8 on line 2. Save the aliases"),
         ("old, new\na, x\n", r"'a' -> ' x' \(line 2\).* as in 'a' -> 'x'"),
         ("old,new\n7.0,x\n", "as in '7' -> 'x'"),
     ],
@@ -71,6 +72,12 @@ def test_any_forest_of_aliases_agrees_with_a_walk(aligned, seed, memory):
 def test_a_faulty_table_is_refused(aligned, saved, table, message):
     with pytest.raises(VocabularyError, match=message):
         aligned(["a", "b", "7"], ["x", "b"], aliases=saved("a.csv", table))
+
+
+def test_a_table_given_like_a_vocabulary_is_not_taken_for_a_pair():
+    with pytest.raises(warmstart.JobError, match="`aliases: renames.csv`"):
+        warmstart.align(["a", "b"], ["x", "b"], aliases={"path": "renames.csv"})
+    assert warmstart.align(["path", "b"], ["b", "way"], aliases={"path": "way"}).num_aliased == 1
 
 
 def test_an_alias_settles_a_respelling_and_renames_reserved_rows(aligned):

@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
@@ -209,6 +210,12 @@ _FILE_KEYS = ("format", "encoding", "column", "skip", "skip_last", "limit")
 
 def _aliases(value: object) -> dict[str, str] | str:
     if isinstance(value, Mapping):
+        table = _path(value.get("path"))
+        if isinstance(table, str) and re.search(r"\.(csv|tsv|parquet)(\.\w+)?/?$", table, re.I):
+            raise ValueError(
+                f"this would rename the token 'path'. Give the table alone, as in `aliases: "
+                f"{table}`, with the columns `old` and `new`."
+            )
         return {as_token(old): as_token(new) for old, new in value.items()}
     if isinstance(path := _path(value), str) and path:
         return path

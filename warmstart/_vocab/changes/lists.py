@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from warmstart._core.errors import BlankTokenError, EmptyVocabularyError, VocabularyError
+from warmstart._core.findings import set_aside
 from warmstart._job.model import Vocabulary, VocabularySource
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.batches.workspace import Workspace
@@ -34,7 +35,10 @@ def listed_sources(spec: Vocabulary) -> list[VocabularySource]:
 
 def read_table(columns: list[VocabularySource], label: str, space: Workspace) -> Table | None:
     try:
-        sides = [Side(read_token_list(column, label, space)) for column in columns]
+        with set_aside() as found:
+            sides = [Side(read_token_list(column, label, space)) for column in columns]
+        for error in (error for error in found.doubts if "`encoding" in str(error)):
+            raise error
     except EmptyVocabularyError:
         return None
     except VocabularyError as error:  # Its advice names keys that `aliases` does not take.
@@ -42,10 +46,11 @@ def read_table(columns: list[VocabularySource], label: str, space: Workspace) ->
         fix = (
             "Give each pair both of its tokens, or remove it."
             if isinstance(error, BlankTokenError)
-            else "Save the aliases as CSV, TSV or parquet, in UTF-8, with the columns `old` and "
-            "`new`."
+            else "Save the aliases as CSV, TSV or parquet, in UTF-8, with text or integers in "
+            "the columns `old` and `new`."
         )
         raise type(error)(f"{cause}. {fix}") from None
+    found.hand_on()
     return (sides[0].allowing_repeats(), sides[1].allowing_repeats()) if sides else None
 
 
