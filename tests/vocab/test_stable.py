@@ -100,6 +100,25 @@ def test_a_capacity_holds_until_the_table_is_full(aligned, saved, side):
         night(old, "axyz", rows=4, keep_absent=1)
 
 
+@pytest.mark.parametrize("name", ["v.csv", "v.parquet"])
+def test_the_saved_file_lists_the_padding_as_free_rows(aligned, saved, name):
+    first = aligned({"tokens": list("ab"), "padding": 4}, list("abc"), **STABLE)
+    old = saved(name, content(first.vocab_file(name)))
+    assert names(aligned(old, list("abcx"), rows=6, **STABLE)) == "abcx.."
+    with_end = {"tokens": list("abcx"), "after": ["E"], "num_rows": 6}
+    result = aligned(old, with_end, rows=6, **STABLE)
+    assert (names(result), old_ids_of(result)[:5]) == ("abcxE.", [0, 1, 2, -1, -1])
+
+
+def test_forgotten_buckets_are_not_taken_for_a_capacity_s_free_rows(aligned, saved):
+    new = {"tokens": list("abx"), "num_rows": 7}
+    first = aligned({"tokens": list("ab"), "oov_buckets": 1}, new, **STABLE)
+    old = {"path": saved("v.csv", content(first.vocab_file("v.csv")))}
+    with pytest.raises(VocabSizeError, match="oov_buckets"):
+        aligned(old, new, rows=7, **STABLE)
+    assert old_ids_of(aligned(old | {"oov_buckets": 1}, new, rows=7, **STABLE))[3] == 3
+
+
 def test_the_table_never_shrinks(aligned):
     assert (
         names(aligned(list("abcde"), {"tokens": ["a"], "pad_to_multiple": 2}, **STABLE)) == "a....."

@@ -34,9 +34,10 @@ def vocab_file(url: str, side: Side, column: str | None) -> PackedFile:
         raise OutputFormatError(f"save_vocab {url} would have no tokens. Remove `save_vocab`.")
     is_stable = tokens.absences is not None or side.listing.saved_rows
     absences = tokens.absences_at if is_stable else None
-    saving = Saving(
-        url, side.listed, side.has_gaps, tokens.ids is not None, column, side.listed_rows, absences
-    )
+    rows = side.listed_rows
+    if tokens.absences is not None and not side.has_rows_behind:  # Its padding is free rows.
+        rows = range(rows.start, side.num_rows)
+    saving = Saving(url, side.listed, side.has_gaps, tokens.ids is not None, column, rows, absences)
     pieces = write(saving)
     spool = new_store(side.space)
     kept = []

@@ -59,7 +59,9 @@ def check_sizes(
                 f"Tensor {axis.tensor!r} has {axis.size:,} rows on axis {axis.axis}, but "
                 f"`{stack.keys(axis.axis)}` stands for {expected:,}, with {parts}. "
                 f"{offered(stack.names[0], axis, sizes)}Check that each `old` is what the tensor "
-                "was trained with, and states its own reserved and spare rows."
+                "was trained with, and states its own reserved and spare rows. A mapping leaves "
+                "out the last rows that `mode: stable` freed: state them as `padding`, and from "
+                "then on give as `old` a `save_vocab` in CSV or parquet."
             )
 
 

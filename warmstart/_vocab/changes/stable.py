@@ -42,9 +42,9 @@ def fitted_old_side(spec: Vocabulary, tokens: TokenList, indexed: IndexedAxis | 
             listing.doubt(f"{facts} behind the buckets. {answer} If not, name them there.")
         else:
             notice(f"{listing.label} {facts}, which are left alone as reserved. {answer}")
-    is_padded = listing.saved_rows and (
-        spec.new.num_rows or spec.new.pad_to_multiple or spec.stored_in
-    )
+    # A saved table lists its padding, unless that lies behind rows which the job must state.
+    may_pad = spec.new.num_rows or spec.new.pad_to_multiple or spec.stored_in
+    is_padded = may_pad and listing.saved_rows and side.has_rows_behind
     is_open = source.padding is None and source.num_rows is None
     spare = indexed.size - side.used_rows if indexed else 0
     if spare > 0 and is_open and (is_padded or listing.omits_free_rows):
@@ -76,8 +76,9 @@ def stabilised(
     start = old.listed_rows.start
     stop = tokens.ids.stop if tokens.ids else start
     # A mapping cannot say that its last rows are free, so what lies behind follows its last id.
-    has_behind = old.after or new.after or (new.oov_buckets and not new.buckets_first)
-    if not (has_behind and (spec.stored_in or saved_as == "json")):
+    # So do the first such rows of a table, which may need its free ones.
+    is_mapping = spec.stored_in or saved_as == "json"
+    if not ((old.after or new.has_rows_behind) and (is_mapping or not old.has_rows_behind)):
         stop = max(stop, old.listed_rows.stop)
     tokens.ids = range(start, stop)
     tokens.absences = absences

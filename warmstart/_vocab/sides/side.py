@@ -83,6 +83,11 @@ class Side:
         return range(start, start + self.oov_buckets)
 
     @property
+    def has_rows_behind(self) -> bool:
+        """Whether reserved rows or buckets follow the listed tokens."""
+        return bool(self.after or (self.oov_buckets and not self.buckets_first))
+
+    @property
     def used_rows(self) -> int:
         return max(self.after_rows.stop, self.bucket_rows.stop)
 
