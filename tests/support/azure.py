@@ -110,7 +110,9 @@ class AzureProxy(Proxy):
         with self._turn:
             if query.get("comp") == ["batch"]:
                 return self._delete(map(_blob, re.findall(r"DELETE (\S+)", body.decode())))
-            if self._is_pending(key) and method == "PUT":
+            # Copies are asked for again by the clock, so those requests must not count.
+            is_copy = "x-ms-copy-source" in headers
+            if (key in self.pending if is_copy else self._is_pending(key)) and method == "PUT":
                 return _error(409, "PendingCopyOperation", _PENDING)
             if "blockid" in query:
                 self._blocks[key].update(query["blockid"])
@@ -119,7 +121,7 @@ class AzureProxy(Proxy):
                 listed = re.findall("<Uncommitted>(.*?)<", body.decode()) if query else []
                 if not blocks.issuperset(listed):
                     return _error(400, "InvalidBlockList", "The specified block list is invalid.")
-                if "x-ms-copy-source" in headers:
+                if is_copy:
                     return self._begin_copy(_blob(headers["x-ms-copy-source"]), key)
         return super().answer(method, path, headers, body)
 
