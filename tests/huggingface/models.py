@@ -94,6 +94,11 @@ def outputs_on(text, model, tokenizer):
         return model(**inputs, **labels, output_hidden_states=True)
 
 
+def hidden(text, model, tokenizer):
+    outputs = outputs_on(text, model, tokenizer)
+    return (outputs.get("hidden_states") or outputs.encoder_hidden_states)[-1]
+
+
 def transplant(source, output, job=None, **change):
     keys = {"source": source, "output": output, "tokenizer": change}
     return warmstart.run(keys | (job or {}))

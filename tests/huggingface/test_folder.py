@@ -307,3 +307,16 @@ def test_roots_and_the_ban_on_downloads_hold(toy, other_tokenizer):
     for new, mention in [(other_tokenizer, "not inside"), ("some/name", "turned off")]:
         with pytest.raises(warmstart.WarmstartError, match=mention):
             run_job(Job(source=toy, output=toy / "out", tokenizer={"new": new}), settings)
+
+
+@pytest.mark.parametrize("is_model", [True, False])
+def test_transplant_is_only_offered_for_a_folder_that_it_takes(toy, out, is_model):
+    if not is_model:
+        (toy / "config.json").unlink()
+    tokens = [*map(str, range(TOY_ROWS))]
+    job = {"vocabularies": {"v": {"old": tokens, "new": tokens[::-1]}}}
+    job["tensors"] = [{"name": EMBEDDING, "rows": "v"}]
+
+    (warning,) = warmstart.run(job | {"source": toy, "output": out}).warnings
+
+    assert ("warmstart transplant" in warning) == is_model

@@ -17,8 +17,8 @@ from tests.huggingface.models import (
     T5,
     TEXT,
     edit_json,
+    hidden,
     load,
-    outputs_on,
     real_model,
     transplant,
     write_json,
@@ -28,11 +28,6 @@ pytestmark = pytest.mark.heavy
 
 WORDS = " the end of the winter"
 """Each is one token in all of these tokenizers."""
-
-
-def hidden(text, folder):
-    outputs = outputs_on(text, *load(folder))
-    return (outputs.get("hidden_states") or outputs.encoder_hidden_states)[-1]
 
 
 def tokens_of(tokenizer, *texts):
@@ -50,7 +45,7 @@ def stops_at(model, id_):
 def test_a_swap_keeps_the_models_framing_and_its_rows(tiny, out, name, other):
     report = transplant(tiny(name), out, new=real_model(other), init="mean")
 
-    assert hidden(WORDS, out).equal(hidden(WORDS, tiny(name)))
+    assert hidden(WORDS, *load(out)).equal(hidden(WORDS, *load(tiny(name))))
     old, new = load(tiny(name))[1], load(out)[1]
     assert new(WORDS, WORDS).get("token_type_ids") == old(WORDS, WORDS).get("token_type_ids")
     example = report.vocabularies["tokenizer"].example
@@ -66,7 +61,7 @@ def test_a_corpus_and_special_tokens_leave_the_framing_alone(tiny, tmp_path, out
 
     transplant(tiny(name), out, **{key: change}, add=[{"token": "<x>", "special": True}])
 
-    assert hidden(WORDS, out).equal(hidden(WORDS, tiny(name)))
+    assert hidden(WORDS, *load(out)).equal(hidden(WORDS, *load(tiny(name))))
 
 
 @pytest.mark.parametrize("entry", [{"token": "<extra_id_0>"}, {"token": "<x>", "like": "the"}])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import warmstart
+from tests.cli.running import warmstart as command
 from tests.huggingface.models import (
     TOY_MERGES,
     TOY_ROWS,
@@ -430,3 +431,13 @@ def test_an_alphabet_in_doubt_is_refused(tmp_path, out, change, config, message)
     keys = {"add": change} if isinstance(change, list) else {"new": new}
     with pytest.raises(warmstart.WarmstartError, match=message):
         transplant(source, out, **keys)
+
+
+def test_the_summary_counts_labels(tmp_path, out):
+    head = {"score.weight": np.ones((3, 4), np.float32)}
+    source = write_toy(tmp_path / "toy", head, id2label=dict(enumerate(OLD)))
+    (tmp_path / "labels.txt").write_text("\n".join(NEW))
+
+    result = command("transplant", source, out, "--labels", tmp_path / "labels.txt")
+
+    assert "3 -> 5 labels" in result.out, result.err

@@ -22,6 +22,7 @@ from tests.huggingface.models import (
     T5,
     TEXT,
     edit_json,
+    hidden,
     load,
     outputs_on,
     transplant,
@@ -46,11 +47,6 @@ def corpus(tmp_path_factory):
 
 def rows(model):
     return model.get_input_embeddings().weight.detach()
-
-
-def hidden(text, model, tokenizer):
-    outputs = outputs_on(text, model, tokenizer)
-    return (outputs.get("hidden_states") or outputs.encoder_hidden_states)[-1]
 
 
 @pytest.mark.parametrize("name", [GPT2, PYTHIA, LLAMA, BERT, T5])
