@@ -10,6 +10,7 @@ from keras import layers
 
 import warmstart
 from tests.stored.jobs import FRESH, NEW, NEW_IDS, OLD, OLD_IDS, inspect, verify
+from tests.support.advice import offered
 
 pytestmark = pytest.mark.heavy
 
@@ -263,3 +264,67 @@ def test_inspect_drafts_the_job_of_lookup_layers(tmp_path):
     new = keras.saving.load_model(tmp_path / "out.keras")
     batch = [column(tokens[:3]) for tokens in vocabularies.values()]
     np.testing.assert_allclose(new(batch), old(batch), atol=1e-6)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Ranker(keras.Model):
+    """Keras saves no tokens for a lookup layer made here: the config's are all there is."""
+
+    def __init__(self, features, sizes=None):
+        super().__init__()
+        self.arguments = lambda: {"features": features, "sizes": sizes}
+        self.lookup = layers.StringLookup(vocabulary=features["item"])
+        rows = sizes["item"] if sizes else len(features["item"]) + 1
+        self.table = layers.Embedding(rows, 3, name="table")
+
+    def call(self, items):
+        return self.table(self.lookup(items))
+
+    def get_config(self):
+        return self.arguments()
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "new"), [(list, None, NEW), (tuple, {"item": 5}, NEW), (list, None, NEW[:4])]
+)
+def test_the_tokens_in_a_subclass_s_config_are_doubted_and_then_rewritten(
+    tmp_path, kind, sizes, new
+):
+    old = Ranker({"item": kind(OLD), "day": ["mon", "tue"]}, sizes)
+    old(column(OLD))
+    keys = {"old": {"tokens": OLD, "before": ["[UNK]"]}, "new": new}
+    with pytest.raises(warmstart.StaleEntryError) as refusal:
+        remapped(tmp_path, old, stored_in=[], **keys)
+    assert "exclude" not in str(refusal.value)
+    keys |= offered(refusal.value, "stored_in")
+    assert_same(old, remapped(tmp_path, old, **keys), ["ash", "oak", *UNKNOWN])
+
+
+def test_a_constant_of_the_graph_is_not_left_in_the_old_order(tmp_path):
+    item = keras.Input((1,), dtype="string")
+    scores = layers.Dense(5, name="head")(embedded(LOOKUPS["given"]())(item))
+    old = keras.Model(item, scores - np.arange(5, dtype="float32"))
+    with pytest.raises(warmstart.StaleEntryError, match=r"array of the shape \[5\]"):
+        remapped(tmp_path, old, TABLE, {"name": "head", "cols": "items"}, new=OLD[::-1])
+
+
+def test_a_table_that_started_from_given_vectors_grows(tmp_path):
+    start = keras.initializers.Constant(np.arange(15.0, dtype="float32").reshape(5, 3))
+    table = layers.Embedding(5, 3, embeddings_initializer=start, name="table")
+    old = keras.Sequential([keras.Input((1,), dtype="string"), LOOKUPS["given"](), table])
+    assert_same(old, remapped(tmp_path, old))
+
+
+def test_the_graph_pairs_lookups_and_tables_that_no_name_or_size_does(tmp_path):
+    item = keras.Input((1,), dtype="string")
+    tokens = [OLD, ["fir", "yew", "larch", "pine"]]
+    lookups = [adapted(layers.StringLookup(max_tokens=40), own) for own in tokens]
+    tables = [layers.Embedding(40, 3) for _ in tokens][::-1]
+    old = keras.Model(item, tables[0](lookups[0](item)) - tables[1](lookups[1](item)))
+    old.save(tmp_path / "in.keras")
+    facts = inspect(tmp_path / "in.keras", "--json")
+    assert not facts["decide"]
+    for vocabulary in facts["job"]["vocabularies"].values():
+        vocabulary["new"] = ["fresh", *old.get_layer(*vocabulary["stored_in"]).get_vocabulary()[1:]]
+    warmstart.run(facts["job"] | {"output": tmp_path / "out.keras"})
+    assert_same(old, keras.saving.load_model(tmp_path / "out.keras"))

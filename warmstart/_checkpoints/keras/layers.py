@@ -40,6 +40,11 @@ class Layer:
         module = str(self.item.get("module")).partition(".")[0]
         return str(self.item.get("class_name")) if module == "keras" else ""
 
+    @property
+    def is_lookup(self) -> bool:
+        settings = self.config.keys()
+        return "vocabulary" in settings and bool(settings & {"num_oov_indices", "standardize"})
+
     def holds(self, path: str) -> bool:
         return self.path is not None and (not self.path or path.startswith(f"{self.path}/"))
 

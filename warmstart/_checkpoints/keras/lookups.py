@@ -27,11 +27,7 @@ def parsing_memory(archive: KerasArchive) -> int:
 
 
 def find_lookups(model: ModelConfig) -> list["Lookup"]:
-    layers = [
-        layer
-        for layer in model.layers
-        if "vocabulary" in layer.config and layer.config.keys() & {"num_oov_indices", "standardize"}
-    ]
+    layers = [layer for layer in model.layers if layer.is_lookup]
     paths = {found[1] or "" for name in model.archive.names() if (found := _ASSET.fullmatch(name))}
     paths -= {f"{path}{INNER_LOOKUP}".lstrip("/") for path in paths}
     for path in sorted(paths - {layer.path for layer in layers}):

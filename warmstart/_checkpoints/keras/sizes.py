@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 from warmstart._checkpoints.keras.layers import Layer, ModelConfig
+from warmstart._checkpoints.keras.values import forget_first_values
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import StaleEntryError
 from warmstart._core.findings import doubt, notice
@@ -13,6 +14,7 @@ from warmstart._core.phrases import first_few, pasted
 _AXES = {"input_dim": 0, "output_dim": 1, "units": -1, "filters": -1}
 """Which axis of its first weight each setting of Keras's own layers states."""
 _MAX_RESERVED = 16
+_MAX_FEATURES = 100
 
 
 class Size(NamedTuple):
@@ -56,6 +58,8 @@ def _numbers(config: dict[str, Any]) -> Iterator[tuple[str, Any, str | int]]:
             value = value.get("config", {}).get("value")
         if isinstance(value, list) and len(value) <= 8:
             yield from ((f"{key}.{at}", value, at) for at, n in enumerate(value) if type(n) is int)
+        elif isinstance(value, dict) and len(value) <= _MAX_FEATURES:
+            yield from ((f"{key}.{at}", value, at) for at, n in value.items() if type(n) is int)
 
 
 def follow_weights(
@@ -65,15 +69,17 @@ def follow_weights(
     new: Mapping[str, Shape],
     stated: Set[str],
 ) -> None:
-    """Change each size that states an axis. The job speaks of those in `stated` itself."""
-    for layer in dict.fromkeys(model.owner(name) for name in old if old[name] != new[name]):
+    """Change each size that states an axis. The job itself speaks of the entries in `stated`."""
+    spoken_of = {name.partition(".")[0] for name in stated if "." in name}
+    for layer in filter(None, dict.fromkeys(model.owner(n) for n in old if old[n] != new[n])):
+        forget_first_values(layer)
         own = {name: size for name, size in sizes.items() if size.layer is layer}
         found = {n: {new[tensor][axis] for tensor, axis in s.axes} for n, s in own.items()}
         moved = [n for n, size in own.items() if found[n] - {size.holder[size.key]}]
         for name in (name for name in moved if len(found[name]) == 1 and name not in stated):
             own[name].holder[own[name].key] = min(found[name])
         unclear = [name for name in moved if len(found[name]) > 1]
-        if layer and not layer.kind and not moved and stated.isdisjoint(own):
+        if not (layer.kind or moved or model.label(layer) in spoken_of):
             pairs = (zip(old[n], new[n], strict=True) for n in old if model.owner(n) is layer)
             before = {was for pair in pairs for was, now in pair if was != now}
             unclear = [

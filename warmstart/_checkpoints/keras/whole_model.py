@@ -11,7 +11,8 @@ from warmstart._checkpoints.keras.hdf5 import Hdf5Tree
 from warmstart._checkpoints.keras.layers import ModelConfig
 from warmstart._checkpoints.keras.lookups import Lookup, NewTokens, find_lookups, parsing_memory
 from warmstart._checkpoints.keras.sizes import Size, find_sizes, follow_weights
-from warmstart._checkpoints.keras.widths import Widths
+from warmstart._checkpoints.keras.values import Value, find_values
+from warmstart._checkpoints.keras.widths import Widths, tables_behind
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.token_maps import (
     NewItems,
@@ -55,9 +56,12 @@ class WholeModel:
         model, entries = self._config(), {}
         for lookup in find_lookups(model):
             label = model.label(lookup.layer)
-            entry = Entry(token_map=partial(_token_map, lookup), place=label, is_removable=False)
+            tables = tuple(n for n in tables_behind(model, lookup.layer) if n in self.tree.datasets)
+            token_map = partial(_token_map, lookup, tables)
+            entry = Entry(token_map=token_map, place=label, is_removable=False)
             entries["/".join(lookup.layer.names) or label] = entry
             entries[label] = replace(entry, contents=partial(_contents, lookup))
+        entries |= {name: value.entry() for name, value in find_values(model).items()}
         sizes = find_sizes(model, self._shapes)
         return entries | {name: _size_entry(size) for name, size in sizes.items()}
 
@@ -72,8 +76,9 @@ class WholeModel:
         model = self._config()
         sizes, widths = find_sizes(model, old), Widths(model, old, new)
         stated = {n for n in sizes if {n, n.partition(".")[0]} & {*request.unchanged}}
+        places: dict[str, Size | Value] = {**find_values(model), **sizes}
         follow_weights(model, sizes, old, new, stated | request.replacements.keys())
-        assets = _replace(model, sizes, request.replacements)
+        assets = _replace(model, places, request.replacements)
         widths.follow()
         members: dict[str, Sequence[Part]] = {}
         for name in dict.fromkeys([*self.archive.names(), *assets]):
@@ -90,7 +95,7 @@ class WholeModel:
 
 
 def _replace(
-    model: ModelConfig, sizes: Mapping[str, Size], replacements: Mapping[str, Replacement]
+    model: ModelConfig, places: Mapping[str, Size | Value], replacements: Mapping[str, Replacement]
 ) -> dict[str, bytes | None]:
     """Changes the config, and returns the assets that change with it."""
     lookups = {
@@ -103,8 +108,8 @@ def _replace(
         if isinstance(replacement.value, NewTokens):
             lookups[name].config.update(replacement.value.settings)
             assets |= replacement.value.assets
-        elif name in sizes:
-            sizes[name].holder[sizes[name].key] = replacement.value
+        elif name in places:
+            places[name].holder[places[name].key] = replacement.value
     return assets
 
 
@@ -115,17 +120,24 @@ def _contents(lookup: Lookup) -> Iterator[Content]:
         return
 
 
-def _token_map(lookup: Lookup) -> TokenMap:
+def _token_map(lookup: Lookup, tables: tuple[str, ...]) -> TokenMap:
     def rebuild(items: NewItems) -> Replacement:
         memory = _REWRITING_GROWTH * (items.size + 4 * items.length)
         return Replacement(lookup.rewritten(items), memory=memory)
 
     reserved, tokens = lookup.read()
-    return TokenMap("lookup layer", len(tokens), [column_of(tokens)], rebuild, reserved=reserved)
+    return TokenMap(
+        "lookup layer",
+        len(tokens),
+        [column_of(tokens)],
+        rebuild,
+        followers=tables,
+        reserved=reserved,
+    )
 
 
 def _size_entry(size: Size) -> Entry:
-    is_of_lookup = "vocabulary" in size.layer.config and size.key in _KEPT_TRUE
+    is_of_lookup = size.layer.is_lookup and size.key in _KEPT_TRUE
     return Entry(
         number=lambda: int(size.holder[size.key]),
         resized=Replacement,

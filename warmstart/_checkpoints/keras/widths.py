@@ -1,4 +1,4 @@
-"""Follows a changed width, as of a multi-hot vector, through a functional or sequential model."""
+"""Follows ids, and a changed width such as a multi-hot vector's, from layer to layer."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ class Widths:
 
     def _kernel(self, layer: Layer) -> tuple[str, Shape, Shape] | None:
         """The first weight of one of Keras's own layers."""
-        is_plain = layer.kind and not layer.members and "vocabulary" not in layer.config
+        is_plain = layer.kind and not layer.members and not layer.is_lookup
         names = (name for name in self._old if is_plain and layer.holds(name) and self._old[name])
         return next(((name, self._old[name], self._new[name]) for name in names), None)
 
@@ -106,6 +106,18 @@ def _reshape(layer: Layer, old: int, new: int) -> None:
     target = target.get("config", {}).get("value") if isinstance(target, dict) else target
     if isinstance(target, list) and target.count(old) == 1:
         target[target.index(old)] = new
+
+
+def tables_behind(model: ModelConfig, lookup: Layer) -> tuple[str, ...]:
+    """The weights of the `Embedding` layers that take a lookup layer's ids as they are."""
+    gives_ids = lookup.config.get("output_mode") == "int" and not lookup.config.get("invert")
+    return tuple(
+        f"{member.path}/vars/0"
+        for outer in model.layers
+        if gives_ids and lookup in outer.members
+        for member, feeders in _graph(outer)
+        if member.kind == "Embedding" and {name for name, _ in feeders} == {lookup.name}
+    )
 
 
 def _graph(model: Layer) -> Iterator[tuple[Layer, list[tuple[str, list[Any]]]]]:
