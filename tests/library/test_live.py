@@ -1,6 +1,7 @@
 """`remap_module`, and `remap` of torch tensors, against torch itself."""
 
 import copy
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -240,6 +241,61 @@ def test_the_sizes_of_normalised_and_transposed_layers_follow():
     model, tensors = layers(5), [{"name": "0.*", "rows": "items"}, {"name": "1.*", "cols": "items"}]
     warmstart.remap_module(model, {**JOB, "tensors": tensors})
     assert str(model) == str(layers(7))
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_the_sizes_of_layers_over_one_hot_tokens_follow(tmp_path, is_live):
+    def layers(count):
+        return nn.Sequential(nn.LayerNorm(count), nn.PReLU(count), nn.GRU(count, 2))
+
+    model = layers(5)
+    job = {**JOB, "tensors": [{"name": "[01].*", "rows": "items"}]}
+    job["tensors"].append({"name": "2.weight_ih_l0", "cols": "items"})
+    if is_live:
+        warmstart.remap_module(model, job)
+    else:
+        torch.save(model, tmp_path / "old.pt")
+        warmstart.run({**job, "source": tmp_path / "old.pt", "output": tmp_path / "new.pt"})
+        model = torch.load(tmp_path / "new.pt", weights_only=False)
+    assert str(model) == str(layers(7))
+    assert model(torch.eye(7))[0].shape == (7, 2)
+
+
+def test_the_size_of_a_module_without_a_weight_of_its_own_is_doubted(tmp_path):
+    model = Shop(OLD)
+    model.num_embeddings = 5
+    torch.save(model, tmp_path / "old.pt")
+    with pytest.raises(warmstart.StaleEntryError, match=r'size_in: \["num_embeddings"\]'):
+        warmstart.run({**JOB, "source": tmp_path / "old.pt", "output": tmp_path / "new.pt"})
+    with pytest.raises(warmstart.StaleEntryError, match=r'size_in: \["num_embeddings"\]'):
+        warmstart.remap_module(model, JOB)
+
+
+@dataclass(slots=True)
+class Slotted:
+    ids: dict
+
+
+@dataclass
+class Tokenizer:
+    ids: dict
+
+    def __call__(self, token):
+        return self.ids[token]
+
+
+@pytest.mark.parametrize(
+    ("name", "holder"),
+    [("maps", lambda ids: (ids, 3)), ("maps", Slotted), ("maps", Tokenizer), ("_maps", Tokenizer)],
+)
+def test_a_map_is_found_whatever_holds_it(name, holder):
+    model, ids = Shop(OLD), {token: row for row, token in enumerate(OLD)}
+    setattr(model, name, holder(ids))
+    with pytest.raises(warmstart.StaleEntryError) as refusal:
+        warmstart.remap_module(model, JOB)
+    items = {"new": NEW, **offered(refusal.value, "stored_in")}
+    warmstart.remap_module(model, {**JOB, "vocabularies": {"items": items}})
+    assert ids == {token: row for row, token in enumerate(NEW)}
 
 
 def test_a_frozen_table_under_inference_mode_stays_frozen_and_usable():

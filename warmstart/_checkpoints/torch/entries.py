@@ -27,7 +27,7 @@ from warmstart._checkpoints.pickles.contents import (
 from warmstart._checkpoints.pickles.nodes import CONTAINERS, Node, Scalar, entries_of, maker_of
 from warmstart._checkpoints.pickles.token_maps import holder_of_tokens, spelled_like, token_map
 from warmstart._checkpoints.token_maps import Replacement
-from warmstart._checkpoints.torch.modules import SIZE_AXES
+from warmstart._checkpoints.torch.modules import follows_weight
 from warmstart._checkpoints.torch.tree import MODULE_TABLES, Tree, key_label
 from warmstart._checkpoints.torch.views import is_tensor
 from warmstart._core.urls import name_of
@@ -127,8 +127,8 @@ def _entry(name: str, member: Member) -> Entry:
     if type(number := plain(value)) is int:
         resized, place = partial(_resized, member), (id(member.holder), member.at)
         entry = Entry(number=lambda: number, resized=resized, place=place, is_removable=False)
-        is_size = name.rpartition(".")[2] in SIZE_AXES
-        return replace(entry, is_kept_true=is_size and "_parameters" in entries_of(member.holder))
+        tables = (entries_of(entries_of(member.holder).get(key)) for key in MODULE_TABLES)
+        return replace(entry, is_kept_true=follows_weight(name.rpartition(".")[2], tables))
     return entry_of_text(value) or Entry(
         partial(_contents, value),
         tensors=_key_tensors(name, value),

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
+from inspect import isroutine
 from itertools import islice
 from operator import setitem
 from types import ModuleType
@@ -20,7 +21,8 @@ from warmstart._checkpoints.token_maps import (
     column_of,
     exactly,
 )
-from warmstart._checkpoints.torch.modules import SIZE_AXES
+from warmstart._checkpoints.torch.modules import follows_weight
+from warmstart._checkpoints.torch.tree import MODULE_TABLES
 from warmstart._library.live.tensors import is_torch
 
 Change = Callable[[], object]
@@ -31,15 +33,14 @@ _MAX_DEPTH = 3
 class Member(NamedTuple):
     value: Any
     holder: Any
-    """The dict or list that has it under `key`."""
+    """The dict or list that has it under `key`. None if it can only change in place."""
+    key: Any
 
     def remove(self) -> None:
         if isinstance(self.holder, dict):
             self.holder.pop(self.key, None)
         else:
             self.holder[self.key] = None
-
-    key: Any
 
 
 def members_of(module: Any, prefix: str) -> Iterator[tuple[str, Member]]:
@@ -58,21 +59,30 @@ def members_of(module: Any, prefix: str) -> Iterator[tuple[str, Member]]:
 def _below(name: str, member: Member, depth: int) -> Iterator[tuple[str, Member]]:
     value = member.value
     yield name, member
-    if isinstance(value, tuple):  # Only its tensors can change in place.
-        value = {at: x for at, x in enumerate(value[:MAX_MEMBERS]) if is_torch(x, "Tensor")}
-    holder = value if isinstance(value, dict | list) else _attributes(value, name)
-    if depth and len(holder) <= MAX_MEMBERS:
-        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
+    if not depth or isinstance(value, str | bytes | int | float):
+        return
+    parts = value
+    if not isinstance(value, dict | list | tuple):
+        parts = _attributes(value)
+        if name.rpartition(".")[2][:1] == "_":  # A private object may lead to the whole trainer.
+            depth = 1
+    is_settable = parts is value or parts is getattr(value, "__dict__", None)
+    holder = parts if is_settable and not isinstance(value, tuple) else None
+    if len(parts) <= MAX_MEMBERS:
+        for key, item in parts.items() if isinstance(parts, dict) else enumerate(parts):
             yield from _below(f"{name}.{key}", Member(item, holder, key), depth - 1)
 
 
-def _attributes(value: object, name: str) -> dict[str, Any]:
-    """Of a config, an encoder or a vocabulary. A private object may lead to the whole trainer."""
-    is_code = callable(value) or isinstance(value, ModuleType)
-    is_whole = hasattr(value, "__array__") or is_torch(value, "optim", "Optimizer")
-    if is_code or is_whole or name.rpartition(".")[2][:1] == "_":
+def _attributes(value: object) -> dict[str, Any]:
+    """Of a config, an encoder, a tokenizer or a vocabulary."""
+    is_code = isroutine(value) or isinstance(value, type | ModuleType)
+    is_torch_s = is_torch(value, "nn", "Module") or is_torch(value, "optim", "Optimizer")
+    if is_code or is_torch_s or hasattr(value, "__array__"):
         return {}
-    return getattr(value, "__dict__", {})
+    if hasattr(value, "__dict__"):
+        return vars(value)
+    slots = getattr(type(value), "__slots__", ())
+    return {slot: getattr(value, slot) for slot in slots if hasattr(value, slot)}
 
 
 def entries_of(members: Mapping[str, Member]) -> dict[str, Entry]:
@@ -83,25 +93,27 @@ def entries_of(members: Mapping[str, Member]) -> dict[str, Entry]:
     entries = {}
     for name, member in members.items():
         held = members.get(f"{name}.classes_", member).value
-        if type(_plain(held)) is int:
+        if type(_plain(held)) is int and member.holder is not None:
             entries[name] = _size(member)
         elif isinstance(held, Collection) and not isinstance(held, str | bytes):
             entries[name] = Entry(
                 partial(_contents, member.value),
                 token_map=partial(_token_map, held, sharers[id(held)]),
                 place=id(held),
+                is_removable=member.holder is not None,
             )
     return entries
 
 
 def _size(member: Member) -> Entry:
     value, holder, key = member
+    tables = (holder.get(table, ()) for table in MODULE_TABLES if isinstance(holder, dict))
     return Entry(
         number=partial(int, value),
         resized=lambda size: Replacement([partial(setitem, holder, key, type(value)(size))]),
         place=(id(holder), key),
         is_removable=False,
-        is_kept_true=key in SIZE_AXES and "_parameters" in holder,
+        is_kept_true=follows_weight(key, tables),
     )
 
 
@@ -110,6 +122,8 @@ def _token_map(value: Any, places: Sequence[Member]) -> TokenMap:
     is_array = isinstance(value, np.ndarray) and value.ndim == 1
     if not (is_array or isinstance(value, dict | list) or type(value) is tuple):
         raise NotRewritable(f"is a {type(value).__name__}. Make it a dict, a list or a flat array.")
+    if not isinstance(value, dict | list) and any(place.holder is None for place in places):
+        raise NotRewritable("is held by something that cannot be changed. Make it a list.")
     parts = (value, value.values()) if isinstance(value, dict) else (value,)
     columns = [column_of([*map(_plain, part)]) for part in parts]
 

@@ -1,17 +1,17 @@
 """A module and its optimizers as a checkpoint, and the changes that make them the plan's output."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
 from warmstart._checkpoints.model import Checkpoint, Slot, mark_ties
-from warmstart._checkpoints.torch.modules import changed_attributes
+from warmstart._checkpoints.torch.modules import WEIGHTS, changed_attributes
 from warmstart._checkpoints.torch.optimizers import start_of
 from warmstart._checkpoints.torch.views import overlaps
+from warmstart._checkpoints.torchrec import keyed_tables
 from warmstart._core.arrays import Array
-from warmstart._core.errors import JobError
+from warmstart._core.errors import JobError, UnsupportedError
 from warmstart._engine.steps import RemapStep
 from warmstart._job.model import Job
 from warmstart._library.live.entries import Change, Member, entries_of, members_of
@@ -19,8 +19,6 @@ from warmstart._library.live.tensors import LiveTensor, is_torch
 from warmstart._planner.plan import Plan
 
 FORMAT = "torch"
-_WEIGHT = re.compile(r"(parametrizations\.weight\.original1?|weight(_v|_orig)?)$")
-"""With what stands for it once it is normalised or pruned."""
 
 
 class LiveModel:
@@ -80,6 +78,12 @@ class LiveModel:
                 f"`exclude` names {lost[0]!r}, but a live model cannot do without a tensor. "
                 "Replace it yourself first, or name it in `tensors` or `unchanged`."
             )
+        resized = {t.name for t in plan.tensors if t.step.shape != self._tensors[t.name].shape}
+        for table in (table for table in keyed_tables(self._tensors) if table.keys in resized):
+            raise UnsupportedError(
+                f"{table.name!r} is {table.kind}, which cannot change its size in place. Run the "
+                "job on its saved `state_dict()`, and load that into a model of the new size."
+            )
         changes: list[Change] = [self._forget[name] for name in plan.excluded]
         changes += [self._members[name].remove for name in plan.sources.excluded_entries(job)]
         unchanged = plan.sources.unchanged_entries(job)
@@ -88,7 +92,7 @@ class LiveModel:
         for tensor in (tensor for tensor in plan.tensors if tensor.action != "copied"):
             old, step = self._tensors[tensor.name], tensor.step
             old.require_values()
-            prefix = _WEIGHT.sub("", tensor.name)
+            prefix = min((tensor.name.removesuffix(own) for own in WEIGHTS), key=len)
             if isinstance(step, RemapStep) and (module := self._modules.get(prefix)) is not None:
                 shapes = old.shape, step.shape
                 found = changed_attributes(
