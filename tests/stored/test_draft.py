@@ -123,6 +123,13 @@ DRAFTS = {
         {"tokens": (["stoi"], [], ["emb.weight"])},
         ["cols: tokens"],
     ),
+    "channels and gates as many as the classes": (
+        {"class_to_idx": rows(ITEMS)}
+        | zeros(conv__weight=(7, 2, 3, 3), bn__running_mean=7, gru__weight_hh_l0=(7, 2))
+        | zeros(fc__weight=(7, 4), fc__bias=7),
+        {"tokens": (["class_to_idx"], [], ["fc.weight", "fc.bias"])},
+        ["'conv.weight', 'bn.running_mean', 'gru.weight_hh_l0' may belong"],
+    ),
     "an autoencoder": (
         {"item2idx": rows(ITEMS)}
         | zeros(enc__weight=(4, 7), enc__bias=4, dec__weight=(7, 4), dec__bias=7),

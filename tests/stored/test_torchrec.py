@@ -109,6 +109,37 @@ def test_append_keeps_the_ids_that_new_lacks(tmp_path):
     assert 99 in new.get_submodule(MODULE)._mch_sorted_raw_ids
 
 
+def test_another_table_of_that_size_follows_its_own_keys(tmp_path):
+    old = torch.nn.ModuleDict({"item": build(16), "user": build(16)})
+    for part in old.values():
+        train(part, torch.optim.SGD(part.parameters()), IDS)
+    torch.save(old.state_dict(), tmp_path / "in.pt")
+    warmstart.run(job(tmp_path, stored_in=f"item.{MODULE}", num_rows=32))
+    new = torch.nn.ModuleDict({"item": build(32), "user": build(16)}).eval()
+    new.load_state_dict(torch.load(tmp_path / "out.pt"))
+    assert all(torch.equal(vectors(new[key], IDS), vectors(old[key], IDS)) for key in old)
+
+
+def test_the_draft_keeps_namesakes_apart_and_asks_for_their_optimizer_s_order(tmp_path):
+    model = torch.nn.ModuleDict({"item": build(16), "user": build(16)})
+    state = torch.optim.Adagrad(model.parameters()).state_dict()
+    torch.save({"model": model.state_dict(), "optimizer": state}, tmp_path / "in.pt")
+    facts = inspect(tmp_path / "in.pt", "--json")
+    assert [rule["rows"] for rule in facts["job"]["tensors"]] == ["skus", "skus_2"]
+    assert "slots_in_order" in facts["decide"][-1]
+
+
+def test_a_live_table_changes_its_ids_but_not_its_size(tmp_path):
+    model = trained(tmp_path)
+    before, state = vectors(model, IDS[2:]), eviction_state(model, IDS[2:])
+    items = {"stored_in": MODULE, "new": [1, *IDS[2:]]}
+    with pytest.raises(warmstart.UnsupportedError, match="its size in place"):
+        warmstart.remap_module(model, {"vocabularies": {"items": {**items, "num_rows": 32}}})
+    warmstart.remap_module(model, {"vocabularies": {"items": items}})
+    assert torch.equal(vectors(model, IDS[2:]), before)
+    assert eviction_state(model, IDS[2:]) == state
+
+
 def shards(size):
     whole = mc.MCHManagedCollisionModule(size, CPU, mc.LFU_EvictionPolicy(), eviction_interval=1)
     bounds = [0, -(-size // 2), size]

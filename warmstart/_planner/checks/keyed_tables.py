@@ -18,11 +18,11 @@ def check_keyed_tables(
 ) -> set[str]:
     """`rewritten` has the vocabulary of each tensor that `stored_in` makes again.
 
-    Returns the tables' buffers, which no other check should advise to remap.
+    Returns the tables' tensors that no other check should advise to remap.
     """
-    buffers: set[str] = set()
+    settled: set[str] = set()
     for table in keyed_tables(tensors):
-        buffers.update(table.buffers)
+        settled.update(table.buffers)
         own = rewritten.get(table.keys)
         bindings = filter(None, map(bound.bindings.get, (*table.buffers, *table.weights)))
         moved = {name for binding in bindings for name in binding.names} & sizes.keys() - {own}
@@ -30,6 +30,7 @@ def check_keyed_tables(
         may_index = not table.weights and table.keys in bound.unaccounted
         alike = [name for name in sizes if may_index and not sizes[name].isdisjoint(height)]
         if not (moved or alike):
+            settled.update(table.weights)  # They follow their own keys, whatever their size.
             continue
         otherwise = "" if moved else f" If not, add {pasted('unchanged', [*table.buffers])}."
         if not table.is_sorted:
@@ -43,4 +44,4 @@ def check_keyed_tables(
                 f"of `old`, and leave the module's buffers out of `tensors`.{otherwise}"
             )
         )
-    return buffers
+    return settled

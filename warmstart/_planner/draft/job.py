@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from warmstart._checkpoints.entries import Entry
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._checkpoints.tensor_entries import tensor_entries
-from warmstart._checkpoints.torchrec import keyed_tables
+from warmstart._checkpoints.torchrec import KeyedTable, keyed_tables
 from warmstart._core.errors import WarmstartError
 from warmstart._core.findings import set_aside
 from warmstart._core.phrases import first_few
@@ -63,12 +63,23 @@ def draft_job(checkpoint: Checkpoint) -> Draft:
     job = _job(checkpoint, pairing, titles)
     settled = {*pairing.open, *(tensor for name in maps for tensor in holders[name].tensors)}
     decide = [*_open_questions(pairing, titles, unpaired, checkpoint)]
-    decide += _doubts(job, sources, settled, titles) if titles else []
-    for table in (table for table in keyed if table.is_sorted):
-        title, size = table.name.rpartition(".")[2], checkpoint.tensors[table.keys].shape[:1]
-        job["vocabularies"][title] = {"stored_in": [table.name], "num_rows": sum(size)}
-        decide.append(f"Set `num_rows` of {title!r} to the new `zch_size`. Every id is kept.")
-    return Draft(listed, job, decide) if job["vocabularies"] else Draft(listed)
+    for table in keyed:
+        settled.update(table.buffers, table.weights)
+        decide += [_add_keyed(job, table, checkpoint.tensors)] if table.is_sorted else []
+    if not job["vocabularies"]:
+        return Draft(listed)
+    return Draft(listed, job, [*decide, *_doubts(job, sources, settled, titles)])
+
+
+def _add_keyed(job: dict[str, Any], table: KeyedTable, tensors: Mapping[str, Tensor]) -> str:
+    """Returns what is left to decide about a TorchRec collision module."""
+    title = _free_title(table.name.rpartition(".")[2], job["vocabularies"])
+    size = sum(tensors[table.keys].shape[:1])
+    job["vocabularies"][title] = {"stored_in": [table.name], "num_rows": size}
+    job["tensors"] += [{"name": name, "rows": title} for name in table.weights]
+    rule = f" Add `{{name: TABLE, rows: {title}}}` to `tensors` for each table that it indexes."
+    advice = f"Set `num_rows` of {title!r} to the new `zch_size`. Every id is kept."
+    return advice if table.weights else advice + rule
 
 
 def _paired(
@@ -108,10 +119,13 @@ def _lies_in(name: str, maps: set[str]) -> bool:
 def _titles(found: Sequence[Found]) -> dict[Found, str]:
     titles: dict[Found, str] = {}
     for vocabulary in found:
-        stem = vocabulary.name.title or "tokens"
-        choices = [stem, *(f"{stem}_{number}" for number in range(2, len(titles) + 2))]
-        titles[vocabulary] = next(title for title in choices if title not in titles.values())
+        titles[vocabulary] = _free_title(vocabulary.name.title or "tokens", titles.values())
     return titles
+
+
+def _free_title(stem: str, taken: Collection[str]) -> str:
+    choices = [stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2))]
+    return next(title for title in choices if title not in taken)
 
 
 def _job(checkpoint: Checkpoint, pairing: Pairing, titles: Mapping[Found, str]) -> dict[str, Any]:

@@ -37,6 +37,13 @@ def _has_room(size: int, vocabulary: Found) -> bool:
     return 0 <= size - vocabulary.rows <= max(_MAX_SPARE, vocabulary.rows)
 
 
+def _marks_deep_layer(name: str, tensor: Tensor) -> bool:
+    """A convolution, a batch norm or a recurrent cell, whose sizes no dense layer need show."""
+    *module, last = name_parts(name)
+    is_marked = last.startswith(("weight_hh", "running_mean")) or module[-1:] == ["cell"]
+    return bool(module and (is_marked or image_axes(name, tensor.shape)))
+
+
 class Pairing:
     def __init__(
         self, found: Sequence[Found], tensors: Mapping[str, Tensor], names: Mapping[str, Name]
@@ -115,7 +122,9 @@ class Pairing:
     def pair_tables(self) -> None:
         for vocabulary in self.found:
             for entry in vocabulary.entries.values():
-                vocabulary.tensors |= {name: {0} for name in entry.map.followers}
+                for name in entry.map.followers:
+                    vocabulary.tensors[name] = {0}
+                    vocabulary.size = self._tables.get(name, vocabulary.size)
         followers = {name for vocabulary in self.found for name in vocabulary.tensors}
         tables = {name: size for name, size in self._tables.items() if name not in followers}
         paired, left = self._pair(tables, lambda name, v: _has_room(tables[name], v))
@@ -157,6 +166,7 @@ class Pairing:
             if len(tensor.shape) == 2 and not is_named_pairwise(name)
         }
         inner, with_tables = self._inner_sizes(), {v for v in self.found if v.tensors}
+        deep = {module_of(n) for n, tensor in tensors.items() if _marks_deep_layer(n, tensor)}
         unpaired: dict[int, set[str]] = defaultdict(set)
         for name in tables.keys() - {name for v in with_tables for name in v.tensors}:
             unpaired[tables[name]] |= self._names[name].words
@@ -172,6 +182,7 @@ class Pairing:
                 are_hidden.append(False)
                 is_anothers = self._names[name].words & unpaired[size]
                 is_weak = is_anothers or (is_input and not any(v.is_mapping for v in fitting))
+                is_weak = is_weak or (module_of(name) in deep and not is_named_output(name))
                 is_sure = not is_weak or bool(self._likest(name, fitting))
                 if vocabulary := self._only(name, fitting, is_sure=is_sure):
                     vocabulary.tensors.setdefault(name, set()).add(axis)
