@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.preprocessing import LabelEncoder, OrdinalEncoder
+from sklearn.preprocessing import LabelEncoder, MultiLabelBinarizer, OrdinalEncoder
 
 import warmstart
 from tests.stored.jobs import (
@@ -25,6 +25,7 @@ from tests.stored.jobs import (
     table,
     verify,
 )
+from tests.support.advice import offered
 from tests.support.jobs import run_command, write_tokens
 from tests.support.recipes import run_example
 
@@ -195,6 +196,30 @@ def test_a_mask_stays_last(tmp_path):
     loaded = rewritten(tmp_path, {"stoi": rows([*OLD, "[MASK]"])}, num_rows=5)
     assert loaded["stoi"] == rows([*NEW, "[MASK]"])
     assert old_rows(loaded) == [*MOVED, 4]
+
+
+def test_the_stored_id_of_a_special_token_does_not_go_stale(tmp_path):
+    # Row 0 has an ordinary token, so that `pad_idx` is of another vocabulary.
+    entries = {"stoi": rows([*OLD, "[MASK]"]), "mask_token_id": 4, "pad_idx": 0}
+    with pytest.raises(warmstart.StaleEntryError, match="moves to 5") as refusal:
+        rewritten(tmp_path, entries, num_rows=5, stored_in="stoi")
+    keys = offered(refusal.value, "size_in")
+    loaded = rewritten(tmp_path, entries, num_rows=5, stored_in="stoi", **keys)
+    assert (loaded["mask_token_id"], loaded["pad_idx"]) == (loaded["stoi"]["[MASK]"], 0)
+
+    entries = {"stoi": rows(["ash", "<unk>", "oak", "elm"]), "unk_id": 1}
+    with pytest.raises(warmstart.StaleEntryError, match=r"is dropped.*keep its token in row 1"):
+        rewritten(tmp_path, entries, stored_in="stoi")
+    rewritten(tmp_path, entries, stored_in="stoi", new=["oak", "<unk>", "ash"])
+
+
+def test_an_encoder_s_copy_of_its_classes_is_doubted_and_then_rewritten(tmp_path):
+    encoder = MultiLabelBinarizer().fit([OLD])
+    encoder.transform([OLD])
+    with pytest.raises(warmstart.StaleEntryError) as refusal:
+        rewritten(tmp_path, {"tags": encoder})
+    loaded = rewritten(tmp_path, {"tags": encoder}, **offered(refusal.value, "stored_in"))
+    assert loaded["tags"].transform([["elm"]]).tolist() == [[x == "elm" for x in sorted(NEW)]]
 
 
 def test_append_needs_no_saved_vocabulary_and_keeps_gaps(tmp_path):

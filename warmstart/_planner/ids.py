@@ -190,11 +190,9 @@ class Translator:
         return self._lookups.setdefault(vocabulary, lookup)
 
     def _named(self, vocabulary: str, row: int) -> str:
-        if isinstance(aligned := self.aligned[vocabulary], Aligned):
-            for batch in (batch[batch.rows == row] for batch in aligned.sides[0].named()):
-                if len(batch):
-                    return f"{row} ({quoted(batch.token(0))})"
-        return str(row)
+        aligned = self.aligned[vocabulary]
+        token = aligned.sides[0].token_in(row) if isinstance(aligned, Aligned) else None
+        return str(row) if token is None else f"{row} ({quoted(token)})"
 
     def _kept_values(
         self, tensor: Tensor, maps: Mapping[int, RowMap], piece: int

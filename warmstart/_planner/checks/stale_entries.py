@@ -48,7 +48,10 @@ def check_entries(
     unaccounted = set(bound.unaccounted) - sources.slots.keys()
     moved = {n for n, b in bound.bindings.items() if sizes.keys() & b.names}
     _check_overlaps(sources, unaccounted, moved)
-    entries = sources.carried_entries(context.job, rewritten)
+    # Only an encoder's classes are rewritten, and it may keep a copy of them.
+    encoders = {name for name in rewritten if f"{name}.classes_" in rewritten}
+    entries = sources.carried_entries(context.job, rewritten - encoders)
+    entries = {name: entry for name, entry in entries.items() if name not in encoders}
     check_sizes(context.job, entries, sources.tensors, bound, aligned)
     entries |= {name: e for name, e in tensor_entries(sources.tensors) if name not in entries}
     heights = {tensor.shape[0] for tensor in sources.tensors.values() if len(tensor.shape) > 1}
@@ -60,8 +63,10 @@ def check_entries(
             vocabulary, evidence = found
             homes = [sources.homes[own].source for own in entry.tensors if own in sources.homes]
             is_needed = any(s.keeps_format and s.checkpoint.needs_every_tensor for s in homes)
+            is_needed |= not (entry.is_removable or entry.tensors)
             is_map = vocabulary in context.job.vocabularies and _is_map(name, entry, evidence)
-            stale[_Kind(vocabulary, len(entry.tensors) == 1, is_needed, is_map)][name] = evidence
+            are_tensors = len(entry.tensors) == 1 or (is_needed and bool(entry.tensors))
+            stale[_Kind(vocabulary, are_tensors, is_needed, is_map)][name] = evidence
     for kind, group in stale.items():
         listed = dict([*group.items()][:_MAX_LISTED])
         names = [own for name in listed for own in _names_in_a_job(name, entries[name])]
@@ -120,12 +125,12 @@ def _sentence(job: Job, kind: _Kind, evidence: Mapping[str, str], names: Sequenc
         "FILE}`, where FILE has a number for each added token only: the others keep their old "
         "ones"
     )
-    fixes = [rebuild] * (not kind.are_needed) + [remap] * (kind.are_needed or kind.are_tensors)
+    fixes = [rebuild] * (not kind.are_needed) + [remap] * kind.are_tensors
     if kind.are_maps:
         stored_in = pasted("stored_in", [*job.vocabularies[vocabulary].stored_in, *evidence])
         fixes = [f"give the vocabulary {stored_in}, which rewrites {it}"]
         fixes += [rebuild] * (not kind.are_needed)
-    fix = "; or ".join(fixes)
+    fix = "; or ".join(fixes) or f"save {it} as a tensor, which a rule in `tensors` can remap"
     return (
         f"The output would still describe the old tokens of {vocabulary!r}: {found}. If that "
         f"vocabulary is what the trainer reads from {it}, {fix}. If not, add "

@@ -12,6 +12,7 @@ from warmstart._core.phrases import first_few, pasted
 from warmstart._core.tensor import Tensor
 from warmstart._job.model import Job
 from warmstart._planner.binding import Bound
+from warmstart._planner.checks.stale_ids import check_special_ids
 from warmstart._planner.checks.tensor_names import name_parts, telling_words, words_of
 from warmstart._planner.vocabularies import AlignedRows
 
@@ -66,6 +67,7 @@ def check_sizes(
     moving: Mapping[str, AlignedRows],
 ) -> None:
     sizes = dict(stated_sizes(entries, tensors, bound.unaccounted))
+    check_special_ids(job, sizes, {n: rows for n, rows in moving.items() if n in job.vocabularies})
     for vocabulary, rows in moving.items():
         change = rows.row_map.num_new - rows.row_map.num_old
         if not (change and sizes and (spec := job.vocabularies.get(vocabulary))):

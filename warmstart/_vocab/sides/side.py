@@ -120,6 +120,10 @@ class Side:
         """The listed tokens, with their rows as ids."""
         return map(Placed.read, self.parts(reserved=False))
 
+    def token_in(self, row: int) -> bytes | None:
+        found = (batch[batch.rows == row] for batch in self.named())
+        return next((batch.token(0) for batch in found if len(batch)), None)
+
     def named(self) -> Iterator[Batch]:
         """Every reserved name and token, likewise, in row order."""
         return map(Placed.read, self.parts())
