@@ -86,8 +86,9 @@ def test_training_goes_on_with_the_optimizer_s_state(tmp_path):
     assert_same(old, new, [11, 300, 2**40, 999])
 
 
-def test_a_table_of_max_tokens_keeps_its_size(tmp_path):
-    old = embedded(adapted(layers.StringLookup(max_tokens=20, name="lookup")), 20)
+@pytest.mark.parametrize("max_tokens", [20, None])
+def test_a_table_with_spare_rows_keeps_its_size(tmp_path, max_tokens):
+    old = embedded(adapted(layers.StringLookup(max_tokens=max_tokens, name="lookup")), 20)
     new = remapped(tmp_path, old)
     assert new.get_layer("table").input_dim == 20
     assert_same(old, new)

@@ -58,7 +58,7 @@ def _numbers(config: dict[str, Any]) -> Iterator[tuple[str, Any, str | int]]:
             value = value.get("config", {}).get("value")
         if isinstance(value, list) and len(value) <= 8:
             yield from ((f"{key}.{at}", value, at) for at, n in enumerate(value) if type(n) is int)
-        elif isinstance(value, dict) and len(value) <= _MAX_FEATURES:
+        elif isinstance(value, dict) and "class_name" not in value and len(value) <= _MAX_FEATURES:
             yield from ((f"{key}.{at}", value, at) for at, n in value.items() if type(n) is int)
 
 

@@ -53,16 +53,16 @@ class WholeModel:
     def entries(self) -> dict[str, Entry]:
         if self.archive.size_of(CONFIG) is None:
             return {}
-        model, entries = self._config(), {}
+        model, shapes, entries = self._config(), self._shapes, {}
         for lookup in find_lookups(model):
             label = model.label(lookup.layer)
-            tables = tuple(n for n in tables_behind(model, lookup.layer) if n in self.tree.datasets)
+            tables = {n: shapes[n] for n in tables_behind(model, lookup.layer) if shapes.get(n)}
             token_map = partial(_token_map, lookup, tables)
             entry = Entry(token_map=token_map, place=label, is_removable=False)
             entries["/".join(lookup.layer.names) or label] = entry
             entries[label] = replace(entry, contents=partial(_contents, lookup))
         entries |= {name: value.entry() for name, value in find_values(model).items()}
-        sizes = find_sizes(model, self._shapes)
+        sizes = find_sizes(model, shapes)
         return entries | {name: _size_entry(size) for name, size in sizes.items()}
 
     def segments(self, request: OutputRequest, weights: Sequence[Part]) -> list[Segment]:
@@ -120,18 +120,21 @@ def _contents(lookup: Lookup) -> Iterator[Content]:
         return
 
 
-def _token_map(lookup: Lookup, tables: tuple[str, ...]) -> TokenMap:
+def _token_map(lookup: Lookup, tables: Mapping[str, Shape]) -> TokenMap:
     def rebuild(items: NewItems) -> Replacement:
         memory = _REWRITING_GROWTH * (items.size + 4 * items.length)
         return Replacement(lookup.rewritten(items), memory=memory)
 
     reserved, tokens = lookup.read()
+    num_rows = min((shape[0] for shape in tables.values()), default=0)
+    if reserved and num_rows > reserved.num_rows + len(tokens):  # No id reaches the others.
+        reserved = replace(reserved, capacity=num_rows)
     return TokenMap(
         "lookup layer",
         len(tokens),
         [column_of(tokens)],
         rebuild,
-        followers=tables,
+        followers=(*tables,),
         reserved=reserved,
     )
 

@@ -132,7 +132,11 @@ class StoredEntry:
         if not is_its_source and (found := _first_difference(ours, _without(side, lacking))):
             raise self._differs(side, found)
         if (reserved := self.map.reserved) and offset != reserved.num_rows:
-            raise self._differs(side, f"its first token has the row {reserved.num_rows:,}")
+            raise VocabularyError(
+                f"{self.label} gives its first token the row {reserved.num_rows:,}, and `old` "
+                f"gives it the row {offset:,}. The layer states its own mask and OOV rows, so "
+                "remove `before` and `oov_buckets` from `old`."
+            )
         leading = own.listed() if own.listed_rows.start < start else ()
         head = [pair for batch in leading for pair in batch[batch.rows < start].by_row()]
         return Fit(lacking, head, start, offset)
