@@ -101,6 +101,15 @@ DRAFTS = {
         },
         [],
     ),
+    "features with the names of common words": (
+        {"ids": {"size": rows(USERS), "state": rows(ITEMS)}}
+        | zeros(emb__state__weight=(7, 4), emb__size__weight=(7, 4)),
+        {
+            "tokens": (["ids.size"], [], ["emb.size.weight"]),
+            "tokens_2": (["ids.state"], [], ["emb.state.weight"]),
+        },
+        [],
+    ),
     "a table whose tokens are not stored": (
         {"item2idx": rows(ITEMS), "n_users": 7}
         | zeros(user_emb__weight=(7, 4), item_emb__weight=(7, 4), user_bias=7),

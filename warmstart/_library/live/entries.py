@@ -45,7 +45,8 @@ class Member(NamedTuple):
 
 def members_of(module: Any, prefix: str) -> Iterator[tuple[str, Member]]:
     """Its own parameters, buffers and other attributes, and what those hold."""
-    internal = {*vars(sys.modules["torch"].nn.Module()), "_flat_weights"}
+    # A recurrent layer's second list of its weights, and Lightning's record for its loggers.
+    internal = {*vars(sys.modules["torch"].nn.Module()), "_flat_weights", "_hparams_initial"}
     for table in (module._parameters, module._buffers, vars(module)):
         for key, value in table.items():
             if key not in internal:

@@ -16,6 +16,7 @@ _UNTITLED = _MAP_WORDS | {
     "class", "encoder", "dict", "state", "model", "layer", "weight", "emb", "embedding", "table",
 }  # fmt: skip
 _ARROW = re.compile(r"(?<=[a-z])2(?=[a-zA-Z])")
+_UNNAMED = re.compile(r"^Variable(_\d+)?$")
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 
 
@@ -24,6 +25,8 @@ class Name:
     words: frozenset[str]
     title: str
     """What it is called without the words for maps and tables: `item` for `item2idx`."""
+    key: str
+    """Its last part, which tells a feature even if that is called `size` or `state`."""
     number: int | None = None
     numbers: frozenset[int] = frozenset()
     """Those of all that are named alike but for their number."""
@@ -36,7 +39,8 @@ class Name:
     def likeness(self, vocabulary: "Name") -> tuple[int, int]:
         """What they share, and then how little else the vocabulary is called."""
         shared = sum(any(_is_alike(word, own) for own in self.words) for word in vocabulary.words)
-        is_namesake = self.title == vocabulary.title != "" and self.number is None
+        is_namesake = self.title == vocabulary.title != "" or self.key == vocabulary.key
+        is_namesake &= self.number is None
         return shared + is_namesake + self.shares_number(vocabulary), shared - len(vocabulary.words)
 
 
@@ -48,7 +52,7 @@ def _is_alike(first: str, second: str) -> bool:
 def names_of(names: Iterable[str], labels: Mapping[str, str]) -> dict[str, Name]:
     texts = {}
     for name in names:
-        label = labels.get(name, "")
+        label = _UNNAMED.sub("", labels.get(name, ""))
         # Keras names a tensor after its layer's class, and numbers those as they come.
         is_keras = label and "/vars/" in name
         parts = [
@@ -67,6 +71,7 @@ def names_of(names: Iterable[str], labels: Mapping[str, str]) -> dict[str, Name]
         name: Name(
             frozenset(telling_words(text) - _MAP_WORDS),
             _title(text),
+            text.rstrip(".").removesuffix(".weight").rpartition(".")[2],
             numbers.get(name),
             families.get(_LAST_NUMBER.sub("#", text), frozenset()),
         )
