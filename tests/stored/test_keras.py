@@ -1,5 +1,6 @@
 """Whole `.keras` archives, opened by `load_model` as they are."""
 
+import re
 import zipfile
 
 import keras
@@ -11,6 +12,7 @@ from keras import layers
 import warmstart
 from tests.stored.jobs import FRESH, NEW, NEW_IDS, OLD, OLD_IDS, inspect, verify
 from tests.support.advice import offered
+from tests.support.jobs import run_command, write_tokens
 
 pytestmark = pytest.mark.heavy
 
@@ -98,6 +100,18 @@ def test_a_token_that_no_asset_can_hold_goes_into_the_config(tmp_path):
     tokens = [*NEW, "a\u2028b", "c\nd"]
     new = remapped(tmp_path, embedded(LOOKUPS["adapted"]()), new=tokens)
     assert new.get_layer("lookup").get_vocabulary() == ["[UNK]", *tokens]
+
+
+def test_the_budget_that_a_refusal_names_holds_a_large_lookup(tmp_path):
+    lookup = layers.IntegerLookup(name="lookup")
+    lookup.set_vocabulary(np.arange(1, 600_000))
+    embedded(lookup, dtype="int64").save(tmp_path / "in.keras")
+    new = str(write_tokens(tmp_path / "new.txt", [str(n) for n in range(600_005, 3, -1)]))
+    keys = job(tmp_path, new=new) | {"source": "in.keras", "output": "out.keras"}
+    _, refusal = run_command(tmp_path, keys | {"max_memory": "72MiB"})
+    enough = int(re.search(r"at least (\d+)MiB", refusal["detail"])[1]) << 20
+    status, report = run_command(tmp_path, keys | {"max_memory": enough})
+    assert status == 0 and report["peak_memory"] <= enough
 
 
 def with_head():

@@ -4,8 +4,10 @@ Tokens given to the constructor are in the config. Adapted ones are in an asset.
 """
 
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,15 @@ import numpy as np
 from warmstart._checkpoints.keras.archive import ASSETS, CONFIG, CONFIG_GROWTH, KerasArchive
 from warmstart._checkpoints.keras.layers import Layer, ModelConfig
 from warmstart._checkpoints.token_maps import NewItems, NotRewritable, Reserved, exactly
+from warmstart._core.memory import require_memory
 
 _ASSET = re.compile(rf"{ASSETS}(?:(.+)/)?vocabulary\.txt")
 INNER_LOOKUP = "/_lookup_layer"
 """Where TextVectorization saves its tokens a second time."""
 _DEFAULT_OOV = ("[UNK]", "-1")
 _TEXT_GROWTH = 8
+_TOKEN_BYTES = 80
+_PURPOSE = "to rewrite a lookup layer"
 
 
 def parsing_memory(archive: KerasArchive) -> int:
@@ -83,10 +88,10 @@ class Lookup:
         reserved = Reserved(masks, oov, count, config.get("max_tokens") if is_fixed else None)
         return reserved if config or count else None, tokens
 
-    def _listed(self, as_utf8: Callable[[bytes], bytes] = bytes) -> list[Any]:
+    def _listed(self, as_utf8: Callable[[bytes], bytes], limit: int | None = None) -> list[Any]:
         given = _unwrapped(self.layer.config.get("vocabulary"))
         if isinstance(given, list):
-            return list(map(_token, given))
+            return list(map(_token, islice(given, limit)))
         if given is not None or not (saved := self._saved(self._assets)):
             place = f"only the path {given!r:.200}" if given else "no tokens"
             raise NotRewritable(
@@ -96,8 +101,10 @@ class Lookup:
         text = as_utf8(self.archive.read(saved[0])).decode(errors="surrogateescape")
         if text.count("\n") == text.count("\r\n"):  # Saved on Windows.
             text = text.replace("\r\n", "\n")
+        count = limit or text.count("\n") + 1
+        require_memory(_TOKEN_BYTES * count + sys.getsizeof(text), f"to parse {self.archive.url}")
         # Keras ends the last line with nothing, so a final line break starts an empty token.
-        return text.split("\n")
+        return text.split("\n", count)[:count]
 
     def _front(self, tokens: list[Any]) -> tuple[list[str], str, int | None]:
         """The mask token if it has a row, the OOV token, and its number of rows if stated."""
@@ -114,11 +121,10 @@ class Lookup:
         return masks, _DEFAULT_OOV[0] if oov is None else str(_token(oov)), count
 
     def rewritten(self, items: NewItems) -> NewTokens:
-        config, tokens = self.layer.config, [str(token) for token in items.column(0)]
-        masks, oov, count = self._front(self._listed()[:2])
+        config = self.layer.config
+        masks, oov, count = self._front(self._listed(bytes, 2))
         new_count = items.rows_ahead - len(masks)
-        size = items.rows_ahead + len(tokens)
-        settings: dict[str, Any] = {"vocabulary_size": size}
+        settings: dict[str, Any] = {"vocabulary_size": items.rows_ahead + items.length}
         if "num_oov_indices" in config:
             settings["num_oov_indices"] = new_count
         elif new_count != count and count is not None:
@@ -127,17 +133,26 @@ class Lookup:
             is_width = config.get("pad_to_max_tokens") and config.get("output_mode") != "int"
             settings["max_tokens"] = items.num_rows if is_width else max(limit, items.num_rows)
         is_integer = "int" in str(config.get("vocabulary_dtype")) or (not config and oov == "-1")
-        values = _integers(tokens) if is_integer else _texts(tokens)
-        misfit = next((token for token in tokens if token.splitlines() != [token]), None)
+
+        def blocks() -> Iterator[list[Any]]:
+            for (block,) in items.blocks():
+                yield (_integers if is_integer else _texts)([*map(str, block)])
+
+        texts = () if is_integer else (token for block in blocks() for token in block)
+        misfit = next((token for token in texts if token.splitlines() != [token]), None)
         # The config's own `idf_weights` would go stale, so such a layer is saved as if adapted.
         can_list = bool(config) and config.get("output_mode") != "tf_idf"
         if can_list and (misfit is not None or config["vocabulary"] or not self._assets):
+            require_memory(_TOKEN_BYTES * items.length + 4 * items.size, _PURPOSE)
+            values = [value for block in blocks() for value in block]
             return NewTokens(settings | {"vocabulary": values}, dict.fromkeys(self._assets))
         if misfit is not None or not self._assets:
             raise NotRewritable(
                 f"saves a token a line, so it cannot hold {misfit!r:.60}. Remove that from `new`."
             )
-        text = "\n".join([*masks, *[oov] * new_count, *tokens]).encode()
+        require_memory(2 * (items.size + items.length), _PURPOSE)
+        lines = filter(None, chain([[*masks, *[oov] * new_count]], blocks()))
+        text = b"\n".join("\n".join(map(str, block)).encode() for block in lines)
         settings |= {"vocabulary": None, "idf_weights": None}
         return NewTokens(settings if config else {}, dict.fromkeys(self._assets, text))
 

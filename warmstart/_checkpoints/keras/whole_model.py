@@ -40,7 +40,9 @@ class WholeModel:
     tree: Hdf5Tree
 
     def _config(self) -> ModelConfig:
-        require_memory(parsing_memory(self.archive), f"to parse {self.archive.url}")
+        size = parsing_memory(self.archive)
+        # While its entries are held, it is parsed again for the output, and rewritten.
+        require_memory(size, f"to parse {self.archive.url}", later=lambda: 2 * size)
         return ModelConfig(self.archive, lambda: self.tree)
 
     @property
