@@ -139,3 +139,20 @@ def test_the_saved_map_has_minus_one_for_every_row_without_an_old_one(aligned):
     result = aligned(list("ab"), {"tokens": list("bx"), "num_rows": 3})
     old_ids = np.load(io.BytesIO(content(result.map_file("map.npy"))))
     assert (old_ids.tolist(), old_ids.dtype) == ([1, -1, -1], np.int64)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_saved_bytes_do_not_depend_on_threads_budget_or_the_type_of_ids(
+    aligned, tmp_path, suffix
+):
+    ids, path = np.random.default_rng(0).permutation(60_000) * 7919, tmp_path / "ids.npy"
+    files = set()
+    for values, memory, threads in [
+        (ids, 1 << 28, 1),
+        (ids, 1 << 27, 3),
+        (ids.astype(str), 1 << 28, 2),
+    ]:
+        np.save(path, values)
+        result = aligned(path, path, memory=memory, threads=threads)
+        files.add(content(result.vocab_file(f"saved{suffix}")))
+    assert len(files) == 1

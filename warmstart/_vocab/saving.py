@@ -18,6 +18,7 @@ from warmstart._vocab.sides.side import Side
 
 _MAP_BLOCK_ROWS = 1 << 16
 _GZIP_WINDOW = 31
+_GZIP_FEED_BYTES = 1 << 16
 
 
 def vocab_file(url: str, side: Side, column: str | None) -> PackedFile:
@@ -49,9 +50,14 @@ def vocab_file(url: str, side: Side, column: str | None) -> PackedFile:
 
 
 def _zipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    compressor = zlib_ng.compressobj(wbits=_GZIP_WINDOW)
-    yield from map(compressor.compress, pieces)
-    yield compressor.flush()
+    """zlib-ng's output depends on where its input is cut, and `pieces` on the threads."""
+    compressor, held = zlib_ng.compressobj(wbits=_GZIP_WINDOW), bytearray()
+    for piece in pieces:
+        held += piece
+        while len(held) >= _GZIP_FEED_BYTES:
+            yield compressor.compress(held[:_GZIP_FEED_BYTES])
+            del held[:_GZIP_FEED_BYTES]
+    yield compressor.compress(held) + compressor.flush()
 
 
 def map_file(url: str, row_map: RowMap) -> PackedFile:

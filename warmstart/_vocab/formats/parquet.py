@@ -3,10 +3,10 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ from warmstart._vocab.formats.model import Listing, Saving
 from warmstart._vocab.formats.numbering import Numbering, whole_numbers
 
 _BUFFER_BYTES = 256 * KIB
+_SAVED_GROUP_BYTES, _SAVED_ROW_BYTES = 1024 * KIB, 16
 _CELL_ROWS = 2048
 """A text that many rows share takes little room in the file, and much once it is decoded."""
 
@@ -313,21 +314,34 @@ def write(saving: Saving) -> Iterator[bytes]:
     schema = pa.schema(list(zip(STABLE_COLUMNS if saving.absences else names, types, strict=False)))
     outlet = io.BytesIO()
     with pyarrow.parquet.ParquetWriter(outlet, schema, use_dictionary=False) as writer:
-        for batch, counts in parts:
-            offsets = np.concatenate([[0], np.maximum(batch.lengths, 0).cumsum()]).astype(np.int32)
-            valid = np.packbits(batch.lengths != BLANK, bitorder="little")
-            contents: list[list[Any]] = [
-                [valid, offsets, b"".join(batch.tokens())],
-                [None, batch.rows],
-                [valid, counts],
-            ]
-            arrays = [
-                pa.Array.from_buffers(
-                    kind, len(batch), [x if x is None else pa.py_buffer(x) for x in buffers]
-                )
-                for kind, buffers in zip(schema.types, contents, strict=False)
-            ]
-            writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+        for _, group in groupby(_by_row_group(parts, schema), lambda pair: pair[0]):
+            writer.write_table(pa.Table.from_batches([rows for _, rows in group]).combine_chunks())
             yield outlet.getvalue()
             outlet.truncate(outlet.seek(0))  # The writer keeps its own count of the bytes.
     yield outlet.getvalue()
+
+
+def _by_row_group(parts: Iterable[tuple[Batch, Any]], schema: Any) -> Iterator[tuple[int, Any]]:
+    """Arrow's rows, with their group's number. The tokens decide it, and not their batches."""
+    done = 0
+    for batch, counts in parts:
+        offsets = np.concatenate([[0], np.maximum(batch.lengths, 0).cumsum()])
+        valid = np.packbits(batch.lengths != BLANK, bitorder="little")
+        contents: list[list[Any]] = [
+            [valid, offsets.astype(np.int32), b"".join(batch.tokens())],
+            [None, batch.rows],
+            [valid, counts],
+        ]
+        arrays = [
+            pa.Array.from_buffers(
+                kind, len(batch), [x if x is None else pa.py_buffer(x) for x in buffers]
+            )
+            for kind, buffers in zip(schema.types, contents, strict=False)
+        ]
+        rows = pa.RecordBatch.from_arrays(arrays, schema=schema)
+        starts = done + offsets + _SAVED_ROW_BYTES * np.arange(len(offsets))
+        done = int(starts[-1])
+        groups, firsts = np.unique(starts[:-1] // _SAVED_GROUP_BYTES, return_index=True)
+        stops = [*firsts[1:], len(batch)]
+        for group, first, stop in zip(groups, firsts, stops, strict=False):
+            yield group, rows[first:stop]
