@@ -83,6 +83,44 @@ def test_a_stored_vocabulary_is_refused_or_rewritten(tmp_path, save):
     assert np.load(job[1])["words"].tolist() == tokens(job[3])
 
 
+@both
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda words: np.array(words, object),
+        lambda words: np.array(words)[:, None],
+        lambda words: {word: row for row, word in enumerate(words)},
+    ],
+    ids=["objects", "column", "dict"],
+)
+def test_any_stored_vocabulary_is_rewritten_in_its_own_type(tmp_path, save, holder):
+    save(tmp_path / "in.npz", t=TABLE, words=holder(tokens(range(40))))
+    remap(tmp_path / "in.npz", tmp_path / "out.npz", 40, WORDS, rows("t"), {"stored_in": "words"})
+    verify(tmp_path / "out.npz")
+    new, wanted = np.load(tmp_path / "out.npz", allow_pickle=True), np.array(holder(tokens(WORDS)))
+    assert (new["words"].dtype, new["words"].tolist()) == (wanted.dtype, wanted.tolist())
+    assert_same_bits(new["t"], taken(TABLE, WORDS))
+
+
+def test_a_table_in_a_ragged_array_is_not_left_behind(tmp_path):
+    np.savez(tmp_path / "in.npz", t=TABLE, moments=np.array([np.ones(3), TABLE], object))
+    with pytest.raises(StaleEntryError, match=r"'moments' has an array of the shape \[40, 6\]"):
+        remap(tmp_path / "in.npz", tmp_path / "out.npz", 40, WORDS, rows("t"))
+
+
+def test_members_keep_their_order(tmp_path):
+    np.savez(tmp_path / "in.npz", note="hi", t=TABLE, more={}, step=3)
+    remap(
+        tmp_path / "in.npz",
+        tmp_path / "out.npz",
+        40,
+        WORDS,
+        rows("t"),
+        rename=[{"pattern": "t", "to": "table"}],
+    )
+    assert np.load(tmp_path / "out.npz").files == ["note", "table", "more", "step"]
+
+
 def test_what_numpy_does_not_save_in_full_is_explained(tmp_path):
     np.savez(tmp_path / "a.npz", t=np.ones(2, ml_dtypes.bfloat16))
     with pytest.raises(UnsupportedError, match="'t.npy' in .*bfloat16"):

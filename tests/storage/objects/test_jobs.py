@@ -1,9 +1,12 @@
 import gzip
+import io
 import json
 import random
 import re
+import struct
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +71,21 @@ def test_every_format_gives_the_bytes_that_it_gives_on_disk(store, folder, tmp_p
         str(f.relative_to(tmp_path / "out")) for f in files
     )
     store.remove(folder)
+
+
+@pytest.mark.parametrize("is_marian", [False, True])
+def test_an_uploaded_npz_has_a_checksum_behind_each_member_unless_it_is_marians(
+    store, folder, small, is_marian
+):
+    config = {"special:model.yml": np.frombuffer(b"type: s2s", "i1")} if is_marian else {}
+    np.savez(small.folder / "table.npz", array=small.table, **config)
+    output = warmstart.run(small.job(small.folder, f"{folder}/out", "npz")).output
+    data = calls.get(output)
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        first, values = archive.infolist()[0], archive.read("array.npy")
+    descriptor = b"PK\7\x08" + struct.pack("<3I", first.CRC, len(values), len(values))
+    assert values + (b"PK\3\4" if is_marian else descriptor) in data
+    assert bool(first.flag_bits & 8) != is_marian
 
 
 def test_sharded_safetensors_stay_sharded(store, folder, small):

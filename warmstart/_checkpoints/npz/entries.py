@@ -1,7 +1,9 @@
 """Members that are no tensors: arrays of text or of pickled objects, and Marian's config."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,10 +12,15 @@ from warmstart._checkpoints.entries import Content, Entry, listed, text_entry
 from warmstart._checkpoints.npy import Header, header_bytes
 from warmstart._checkpoints.npz.members import Member
 from warmstart._checkpoints.pickles.contents import all_contents
-from warmstart._checkpoints.pickles.reader import read_pickle
+from warmstart._checkpoints.pickles.nodes import Node
+from warmstart._checkpoints.pickles.reader import Pickle, read_pickle
+from warmstart._checkpoints.pickles.token_maps import holder_of_tokens
+from warmstart._checkpoints.pickles.token_maps import token_map as pickled_token_map
+from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.token_maps import NewItems, Replacement, TokenMap, column_of
 from warmstart._core.arrays import Array
+from warmstart._core.boxes import Shape
 from warmstart._core.memory import require_memory
 
 MARIAN_CONFIG = "special:model.yml"
@@ -33,8 +40,9 @@ def entries_of_member(name: str, member: Member, header: Header | None) -> dict[
             )
             for at, found in enumerate(sizes)
         }
-    is_list = header.dtype.kind in "US" and len(header.shape) == 1
-    token_map = partial(_token_map, member, header) if is_list else None
+    opener = _pickled_map if header.dtype.hasobject else _text_map
+    is_map = header.dtype.hasobject or (header.dtype.kind in "US" and _is_list(header.shape))
+    token_map = partial(opener, member, header) if is_map else None
     return {name: Entry(partial(_contents, member, header), token_map=token_map)}
 
 
@@ -64,14 +72,27 @@ def _text(member: Member) -> Iterator[Content]:
 
 def _contents(member: Member, header: Header) -> Iterator[Content]:
     if header.dtype.hasobject:
-        pickled = member.opened()[0].part(header.offset, member.size - header.offset)
-        yield from all_contents(read_pickle(pickled.read, pickled.size, member.url).root)
+        yield from all_contents(_pickle(member, header).root)
     elif header.dtype.kind not in "US" or sum(size > 1 for size in header.shape) > 1:
         yield Content("array", 0, lambda _: [], header.shape)
     elif header.shape:
         yield listed("array", _tokens(member, header), header.shape)
     elif isinstance(text := _tokens(member, header)[0], str) and (entry := text_entry(text)):
         yield from entry.contents()
+
+
+def _pickle(member: Member, header: Header) -> Pickle:
+    pickled = member.opened()[0].part(header.offset, member.size - header.offset)
+    return read_pickle(pickled.read, pickled.size, member.url)
+
+
+def _is_list(shape: Shape) -> bool:
+    return bool(shape) and sum(size > 1 for size in shape) <= 1
+
+
+def _resized(shape: Shape, length: int) -> Shape:
+    axis = shape.index(max(shape)) if shape else 0
+    return tuple(length if at == axis else size for at, size in enumerate(shape))
 
 
 def _tokens(member: Member, header: Header) -> list[object]:
@@ -84,12 +105,36 @@ def _tokens(member: Member, header: Header) -> list[object]:
     return list(array.tolist())
 
 
-def _token_map(member: Member, header: Header) -> TokenMap:
+def _text_map(member: Member, header: Header) -> TokenMap:
     def rebuild(items: NewItems) -> Replacement:
         tokens = items.column(0)
         width = max(map(len, tokens), default=1) * (4 if header.dtype.kind == "U" else 1)
         require_memory(3 * width * len(tokens), "to rewrite a stored vocabulary")
         array: Array = np.array(tokens, f"<{header.dtype.kind}")
-        return Replacement(header_bytes(array.shape, array.dtype) + array.tobytes())
+        return Replacement(
+            header_bytes(_resized(header.shape, len(array)), array.dtype) + array.tobytes()
+        )
 
-    return TokenMap("array", header.shape[0], [column_of(_tokens(member, header))], rebuild)
+    return TokenMap("array", max(header.shape), [column_of(_tokens(member, header))], rebuild)
+
+
+def _pickled_map(member: Member, header: Header) -> TokenMap:
+    """An array of objects, or a dict, which numpy wraps in an array without axes."""
+    deque(member.pieces(), 0)  # It gets a fresh checksum, so the old one must hold.
+    pickle = _pickle(member, header)
+    value = pickle.root
+    match header.shape, value:
+        case (), Node(states=[(_, (), _, _, [wrapped])]):
+            value = wrapped
+    old = pickled_token_map(value)
+
+    def rebuild(items: NewItems) -> Replacement:
+        new = old.rebuild(items)
+        require_memory(2 * new.memory, "to rewrite a stored vocabulary")
+        replaced = {id(holder_of_tokens(value)): new.value}
+        pickled = write_pickle(pickle.root, pickle.protocol, replaced=replaced)
+        return Replacement(
+            header_bytes(_resized(header.shape, items.length), header.dtype) + pickled
+        )
+
+    return replace(old, rebuild=rebuild)

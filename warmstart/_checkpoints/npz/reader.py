@@ -22,6 +22,8 @@ SUFFIX = ".npy"
 
 @dataclass(frozen=True)
 class NpzExtras:
+    paths: list[str]
+    """Of all members, in order."""
     others: dict[str, tuple[Member, Header | None]]
     """The members that are no tensors, by their file names."""
 
@@ -32,8 +34,9 @@ def recognises(probe: Probe) -> bool:
 
 def read(probe: Probe) -> Checkpoint:
     assert probe.file is not None
-    tensors, extras = {}, NpzExtras({})
-    for path, member in list_members(FileRange.whole(probe.storage, probe.file)).items():
+    members = list_members(FileRange.whole(probe.storage, probe.file))
+    tensors, extras = {}, NpzExtras([*members], {})
+    for path, member in members.items():
         header = read_header(member.opened()[0], member.url) if path.endswith(SUFFIX) else None
         if header and not header.dtype.hasobject:
             end = header.offset + math.prod(header.shape) * header.dtype.itemsize

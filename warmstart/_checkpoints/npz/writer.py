@@ -1,6 +1,6 @@
 """Lay out an archive as `numpy.savez` does."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
 from warmstart._checkpoints.model import OutputRequest
@@ -8,7 +8,7 @@ from warmstart._checkpoints.npy import header_bytes
 from warmstart._checkpoints.npz.entries import MARIAN_CONFIG, marian_config
 from warmstart._checkpoints.npz.reader import SUFFIX, NpzExtras
 from warmstart._checkpoints.refusals import check_dtypes
-from warmstart._checkpoints.zip_writer import CarriedRecord, Part, zip_segments
+from warmstart._checkpoints.zip_writer import CarriedRecord, CrcPlace, Part, zip_segments
 from warmstart._core.errors import OutputFormatError
 from warmstart._core.layout import Layout, PackedFile, TensorBytes
 from warmstart._core.urls import is_remote
@@ -47,6 +47,20 @@ def lay_out(request: OutputRequest) -> Layout:
             )
         values = TensorBytes(tensor.name, tensor.nbytes)
         members[path] = header_bytes(tensor.shape, tensor.dtype), values
-    # Marian's reader goes from one member straight to the next, and would stop at a checksum.
-    segments = zip_segments(members | carried, "omitted" if is_remote(request.url) else "ahead")
+    members |= carried
+    if isinstance(extras, NpzExtras):  # A loader may unpack `values()` by position.
+        places = {path: at for at, path in enumerate(extras.paths)}
+        for tensor in request.tensors:  # A renamed one stays where it was.
+            origin = places.get(tensor.sources[0] + SUFFIX, len(places))
+            places.setdefault(tensor.name + SUFFIX, origin)
+        members = {path: members[path] for path in sorted(members, key=places.__getitem__)}
+    segments = zip_segments(members, _crc_place(request.url, members))
     return Layout((request.url,), False, [PackedFile(request.url, segments)], checksum="crc32")
+
+
+def _crc_place(url: str, paths: Container[str]) -> CrcPlace:
+    """An upload is written in order, so as in numpy's streams, a checksum follows its member."""
+    if not is_remote(url):
+        return "ahead"
+    # Marian's reader goes from one member straight to the next, and would stop at a checksum.
+    return "omitted" if MARIAN_CONFIG + SUFFIX in paths else "behind"

@@ -87,8 +87,12 @@ def all_contents(
         content = None if id(value) in wrappers else own_content(value)
         if content:
             yield content
-        if content and (content.shape or content.kind == "set" or content.length > MAX_MEMBERS):
+        if content and (content.kind == "set" or content.length > MAX_MEMBERS):
             continue
+        if content and content.shape:
+            # An array of objects may hold others, as a ragged list of weights does.
+            parts = array_parts(value) if isinstance(value, Node) else None
+            value = parts[2] if parts and content.length else None
         if isinstance(value, Node) and maker_of(value) != "numpy.dtype":
             # An object's arguments and attributes are no list or dict of the user's.
             wrappers.update(map(id, (*value.operands[:3], *value.states)))
