@@ -108,6 +108,18 @@ def test_a_table_in_a_ragged_array_is_not_left_behind(tmp_path):
         remap(tmp_path / "in.npz", tmp_path / "out.npz", 40, WORDS, rows("t"))
 
 
+@both
+def test_a_size_in_a_pickled_config_is_refused_or_rewritten(tmp_path, save):
+    save(tmp_path / "in.npz", t=TABLE, config={"lr": 0.1, "model": {"vocab_size": 40, "dim": 6}})
+    job = (tmp_path / "in.npz", tmp_path / "out.npz", 40, WORDS, rows("t"))
+    with pytest.raises(StaleEntryError, match=r'size_in: \["config.model.vocab_size"\]'):
+        remap(*job)
+    remap(*job, {"size_in": "config.model.vocab_size"})
+    verify(job[1])
+    config = np.load(job[1], allow_pickle=True)["config"].item()
+    assert config == {"lr": 0.1, "model": {"vocab_size": 44, "dim": 6}}
+
+
 def test_members_keep_their_order(tmp_path):
     np.savez(tmp_path / "in.npz", note="hi", t=TABLE, more={}, step=3)
     remap(

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,15 +13,20 @@ from warmstart._checkpoints.entries import Content, Entry, listed, text_entry
 from warmstart._checkpoints.npy import Header, header_bytes
 from warmstart._checkpoints.npz.members import Member
 from warmstart._checkpoints.pickles.contents import all_contents
-from warmstart._checkpoints.pickles.nodes import Node
+from warmstart._checkpoints.pickles.cost import SMALL_PICKLE
+from warmstart._checkpoints.pickles.nodes import Node, mapping
 from warmstart._checkpoints.pickles.reader import Pickle, read_pickle
 from warmstart._checkpoints.pickles.token_maps import holder_of_tokens
 from warmstart._checkpoints.pickles.token_maps import token_map as pickled_token_map
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.token_maps import NewItems, Replacement, TokenMap, column_of
+from warmstart._checkpoints.torch.entries import Member as Value
+from warmstart._checkpoints.torch.entries import entries_in, named_values, replaced_values
+from warmstart._checkpoints.torch.tree import Tree
 from warmstart._core.arrays import Array
 from warmstart._core.boxes import Shape
+from warmstart._core.errors import UnsupportedError
 from warmstart._core.memory import require_memory
 
 MARIAN_CONFIG = "special:model.yml"
@@ -43,11 +49,38 @@ def entries_of_member(name: str, member: Member, header: Header | None) -> dict[
     opener = _pickled_map if header.dtype.hasobject else _text_map
     is_map = header.dtype.hasobject or (header.dtype.kind in "US" and _is_list(header.shape))
     token_map = partial(opener, member, header) if is_map else None
-    return {name: Entry(partial(_contents, member, header), token_map=token_map)}
+    return {name: Entry(partial(_contents, member, header), token_map=token_map)} | {
+        own: Entry(number=entry.number, resized=Replacement, is_removable=False)
+        for own, entry in entries_in(_settings(name, member, header)[1]).items()
+        if entry.resized
+    }
 
 
-def marian_config(member: Member, header: Header, replacements: Mapping[str, Replacement]) -> bytes:
-    """The member, with the sizes that the job changes."""
+def rewritten(
+    name: str, member: Member, header: Header, replacements: Mapping[str, Replacement]
+) -> bytes | None:
+    """The member, if the job changes it."""
+    if name == MARIAN_CONFIG:
+        return _marian_config(member, header, replacements)
+    if isinstance(new := getattr(replacements.get(name), "value", None), bytes):
+        return new
+    pickle, values = _settings(name, member, header)
+    sizes = {
+        own: entry.resized(number)
+        for own, entry in entries_in(values).items()
+        if entry.resized
+        and isinstance(number := getattr(replacements.get(own), "value", None), int)
+    }
+    return (
+        _written(member, header, pickle, replaced_values(values, sizes))
+        if pickle and sizes
+        else None
+    )
+
+
+def _marian_config(
+    member: Member, header: Header, replacements: Mapping[str, Replacement]
+) -> bytes:
     text = _read(member)[header.offset :]
     for at, found in reversed([*enumerate(_marian_sizes(text))]):
         if new := replacements.get(f"{MARIAN_CONFIG}.dim-vocabs.{at}"):
@@ -72,7 +105,7 @@ def _text(member: Member) -> Iterator[Content]:
 
 def _contents(member: Member, header: Header) -> Iterator[Content]:
     if header.dtype.hasobject:
-        yield from all_contents(_pickle(member, header).root)
+        yield from all_contents(_unwrapped(_pickle(member, header)))
     elif header.dtype.kind not in "US" or sum(size > 1 for size in header.shape) > 1:
         yield Content("array", 0, lambda _: [], header.shape)
     elif header.shape:
@@ -119,22 +152,40 @@ def _text_map(member: Member, header: Header) -> TokenMap:
 
 
 def _pickled_map(member: Member, header: Header) -> TokenMap:
-    """An array of objects, or a dict, which numpy wraps in an array without axes."""
-    deque(member.pieces(), 0)  # It gets a fresh checksum, so the old one must hold.
     pickle = _pickle(member, header)
-    value = pickle.root
-    match header.shape, value:
-        case (), Node(states=[(_, (), _, _, [wrapped])]):
-            value = wrapped
+    value = _unwrapped(pickle)
     old = pickled_token_map(value)
 
     def rebuild(items: NewItems) -> Replacement:
         new = old.rebuild(items)
         require_memory(2 * new.memory, "to rewrite a stored vocabulary")
-        replaced = {id(holder_of_tokens(value)): new.value}
-        pickled = write_pickle(pickle.root, pickle.protocol, replaced=replaced)
+        resized = header._replace(shape=_resized(header.shape, items.length))
         return Replacement(
-            header_bytes(_resized(header.shape, items.length), header.dtype) + pickled
+            _written(member, resized, pickle, {id(holder_of_tokens(value)): new.value})
         )
 
     return replace(old, rebuild=rebuild)
+
+
+def _settings(name: str, member: Member, header: Header) -> tuple[Pickle | None, dict[str, Value]]:
+    """The values inside a small pickled dict, such as a config, by their names."""
+    if header.dtype.hasobject and not header.shape and member.size <= SMALL_PICKLE:
+        with suppress(UnsupportedError):
+            pickle = _pickle(member, header)
+            values = named_values(Tree(mapping([(name, _unwrapped(pickle))]), ""))
+            return pickle, {own: v for own, v in values.items() if own.startswith(f"{name}.")}
+    return None, {}
+
+
+def _unwrapped(pickle: Pickle) -> object:
+    """numpy puts a dict into an array without axes."""
+    match pickle.root:
+        case Node(states=[(_, (), _, _, [value])]):
+            return value
+    return pickle.root
+
+
+def _written(member: Member, header: Header, pickle: Pickle, new: Mapping[int, object]) -> bytes:
+    deque(member.pieces(), 0)  # It gets a fresh checksum, so the old one must hold.
+    pickled = write_pickle(pickle.root, pickle.protocol, replaced=new)
+    return header_bytes(header.shape, header.dtype) + pickled

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.npy import header_bytes
-from warmstart._checkpoints.npz.entries import MARIAN_CONFIG, marian_config
+from warmstart._checkpoints.npz.entries import MARIAN_CONFIG, rewritten
 from warmstart._checkpoints.npz.reader import SUFFIX, NpzExtras
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.zip_writer import CarriedRecord, CrcPlace, Part, zip_segments
@@ -25,12 +25,8 @@ def lay_out(request: OutputRequest) -> Layout:
         name = path.removesuffix(SUFFIX)
         if name in request.excluded:
             continue
-        if name == MARIAN_CONFIG and header:
-            carried[path] = [marian_config(member, header, request.replacements)]
-        elif isinstance(new := getattr(request.replacements.get(name), "value", None), bytes):
-            carried[path] = [new]
-        else:
-            carried[path] = [CarriedRecord(member.size, member.pieces, member.crc)]
+        new = rewritten(name, member, header, request.replacements) if header else None
+        carried[path] = [new or CarriedRecord(member.size, member.pieces, member.crc)]
     members: dict[str, Sequence[Part]] = {}
     for tensor in request.tensors:
         path = tensor.name + SUFFIX
