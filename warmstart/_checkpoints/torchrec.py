@@ -14,7 +14,6 @@ import numpy as np
 
 from warmstart._checkpoints.token_maps import NotRewritable
 from warmstart._core.arrays import Array, Ids
-from warmstart._core.memory import require_memory
 from warmstart._core.row_map import RowMap
 from warmstart._core.tensor import ArrayTensor, Tensor
 
@@ -22,7 +21,6 @@ EMPTY = np.iinfo(np.int64).max
 """The key of a position that holds no id."""
 _KEYS, _ROWS = "_mch_sorted_raw_ids", "_mch_remapped_ids_mapping"
 _SEGMENTS = "_output_segments_tensor"
-_BYTES_PER_ROW = 96
 _MODULE = (
     r"(?P<module>(?:(?P<model>.*?)_managed_collision_collection\.)?(?:.*?\.)??(?P<table>[^.]*))"
 )
@@ -95,7 +93,6 @@ class SortedTable:
 
     @cached_property
     def keys(self) -> Ids:
-        require_memory(_BYTES_PER_ROW * self.size, "to read a TorchRec table's keys")
         return self._read(_KEYS)
 
     @cached_property
@@ -132,7 +129,6 @@ class SortedTable:
             raise NotRewritable(
                 "has shards of uneven sizes, so it cannot be resized. Keep its size."
             )
-        require_memory(_BYTES_PER_ROW * size, "to resize a TorchRec table")
         return _split(size, len(self.shards))
 
     def place(self, ids: Ids, size: int) -> Ids:

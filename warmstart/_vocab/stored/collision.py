@@ -21,6 +21,8 @@ from warmstart._vocab.sides.token_list import TokenList, read_token_list
 from warmstart._vocab.stored.values import TokenTypes
 
 _BYTES_PER_ID = 64
+_BYTES_PER_ROW = 96
+"""Of the old table, and of the new one."""
 
 
 class CollisionVocabulary:
@@ -32,6 +34,8 @@ class CollisionVocabulary:
 
     def align(self, space: Workspace, indexed: IndexedAxis | None) -> Aligned:
         spec = self.spec
+        size = spec.new.num_rows or self._table.size
+        space.require(_BYTES_PER_ROW * (self._table.size + size), "for a TorchRec table's keys")
         keeps_all = spec.mode == "append" or not spec.new.gives_tokens
         with about(self._label):
             is_plain = not keeps_all and len(self._table.shards) == 1
@@ -40,7 +44,6 @@ class CollisionVocabulary:
                 f"{self._label} takes no `keep_absent`, since it evicts ids itself. It takes "
                 "`aliases` only in one shard, and with a `new` that lists all ids. Remove the key."
             )
-        size = spec.new.num_rows or self._table.size
         spec = spec.model_copy(update={"mode": "replace", "new": _sized(size, spec.new)})
         return align_vocabulary(
             self.name, spec, space, indexed, partial(self._sides, size, keeps_all)
