@@ -32,6 +32,11 @@ def pytest_ignore_collect(collection_path, config):
         return bool(re.search(r"(?m)^pytestmark = \[?\s*pytest.mark.heavy", text)) or None
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A file's bytes may differ between processes, as a pickled set's do, and ids must not."""
+    return argname if isinstance(val, bytes) and len(val) > 24 else None
+
+
 def pytest_itemcollected(item):
     if "tf" in item.fixturenames:
         item.add_marker("heavy")
