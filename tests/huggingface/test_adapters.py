@@ -12,6 +12,7 @@ from tests.huggingface.models import (
     TOY_MERGES,
     TOY_ROWS,
     edit_json,
+    load,
     read_json,
     tensors_of,
     transplant,
@@ -120,6 +121,8 @@ def test_an_adapter_follows_its_base(bases, kind, with_tables, tmp_path, out):
     check_follows(model, out, bases[1])
     assert report.warnings == []
     assert verify(str(out), Settings()).compared_with_source
+    example = report.vocabularies["tokenizer"].example
+    assert example.new == load(bases[1])[1].tokenize(example.text, add_special_tokens=True)
 
 
 @pytest.mark.heavy

@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import warmstart
+from tests.cli.running import warmstart as command
 from tests.huggingface.models import (
     EMBEDDING,
     TOY_ROWS,
@@ -320,3 +321,11 @@ def test_transplant_is_only_offered_for_a_folder_that_it_takes(toy, out, is_mode
     (warning,) = warmstart.run(job | {"source": toy, "output": out}).warnings
 
     assert ("warmstart transplant" in warning) == is_model
+
+
+def test_the_sentence_quotes_a_token_with_a_space(toy, tmp_path, out):
+    (tmp_path / "terms.txt").write_text(" hag\n")
+
+    result = command("transplant", toy, out, "--add-tokens", tmp_path / "terms.txt")
+
+    assert ' " hag" ' in result.out.partition("  after  ")[2]

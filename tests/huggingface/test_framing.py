@@ -11,6 +11,7 @@ from tests.cli.running import warmstart as command
 from tests.huggingface.models import (
     BERT,
     GPT2,
+    LLAMA,
     ROBERTA,
     SMOL,
     SMOL_CHAT,
@@ -94,6 +95,34 @@ def test_the_old_stop_token_outlasts_a_trim_with_a_new_one(tiny, tmp_path, out):
     model, new = load(out)
     assert all(stops_at(model, id_) for id_ in new.encode("<|im_end|><|done|>"))
     assert "before  We Ġread Ġabout" in result.out and "after   " in result.out
+
+
+@pytest.mark.parametrize("name", [SMOL_CHAT, BERT, T5, LLAMA])
+def test_a_trim_keeps_the_tokens_around_the_messages_of_a_chat(tiny, tmp_path, out, name):
+    source = shutil.copytree(tiny(name), tmp_path / "source")
+    if name != SMOL_CHAT:
+        (source / "chat_template.jinja").write_text(
+            "{% for m in messages %}{{ m.role + ' writes:\\n' + m.content }} Finished.\n"
+            "{% endfor %}"
+        )
+    (tmp_path / "corpus.txt").write_text("a")
+    chat = [{"role": role, "content": "a"} for role in ("user", "assistant", "system")]
+
+    transplant(source, out, retain={"corpus": tmp_path / "corpus.txt"})
+
+    old, new = (transformers.AutoTokenizer.from_pretrained(folder) for folder in (source, out))
+    text = old.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    assert new.tokenize(text) == old.tokenize(text)
+
+
+@pytest.mark.parametrize("entry", [{"token": "<|done|>", "role": "eos"}, "C++20", " zorblax"])
+def test_the_sentence_shows_an_added_token_of_any_kind(tiny, out, entry):
+    report = transplant(tiny(SMOL_CHAT), out, add=[entry], init="mean")
+
+    example = report.vocabularies["tokenizer"].example
+    old, new = (transformers.AutoTokenizer.from_pretrained(f) for f in (tiny(SMOL_CHAT), out))
+    assert example.old == tokens_of(old, example.text) != example.new
+    assert example.new == tokens_of(new, example.text)
 
 
 @pytest.mark.parametrize("model_type", ["olmo_hybrid", "qwen2"])

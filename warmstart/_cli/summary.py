@@ -56,8 +56,12 @@ def _vocabulary(name: str, report: VocabularyReport) -> Iterator[Line]:
     if report.example:
         sides = {"before": report.example.old, "after": report.example.new}
         yield from table(
-            [[Styled(side, dim=True), " ".join(map(printable, ts))] for side, ts in sides.items()]
+            [[Styled(side, dim=True), _sentence(tokens)] for side, tokens in sides.items()]
         )
+
+
+def _sentence(tokens: Sequence[str]) -> str:
+    return " ".join(printable(f'"{token}"' if " " in token else token) for token in tokens)
 
 
 def _sample(tokens: Sequence[str], count: int) -> str:

@@ -26,13 +26,12 @@ from warmstart._huggingface.model.token_ids import CONFIG
 from warmstart._huggingface.token_rows import TokenRows
 from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.editing import edit_tokenizer
-from warmstart._huggingface.tokenizer.example import example_sentence, split
+from warmstart._huggingface.tokenizer.example import example_of
 from warmstart._huggingface.tokenizer.files import read_tokenizer, tokenizer_files
 from warmstart._huggingface.tokenizer.model import Tokenizer
 from warmstart._huggingface.tokenizer.specials import state_roles
 from warmstart._huggingface.tokenizer.swapping import keeps_every_token, swap_tokenizer
 from warmstart._huggingface.tokenizer.template import with_template
-from warmstart._job.report import Example
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def prepare(model: ModelInputs, tables: TokenTables, monitor: Monitor) -> Transp
     heirs = change.heirs(old)[:num_rows]
     report.matches = change.count_matches(np.isin(np.arange(len(new)), heirs))
     report.coverage, report.tokens_saved = change.coverage, change.tokens_saved
-    report.example = _example(old, change)
+    report.example = example_of(old, change)
     monitor.advance("align", 3, 3)
     if model.request.new and 2 * report.num_dropped > report.num_old:
         notice(
@@ -155,12 +154,6 @@ def _plain_row_map(old: Tokenizer, change: Change, holds_token: NDArray[np.bool_
     gaps = [id_ for id_, token in enumerate(change.tokenizer.tokens[:num_rows]) if token is None]
     old_ids[gaps] = gaps
     return old_ids
-
-
-def _example(old: Tokenizer, change: Change) -> Example | None:
-    text = example_sentence(old, change)
-    before, after = split(old, text), split(change.tokenizer, text)
-    return Example(text=text, old=before, new=after) if before and after else None
 
 
 def _positions(model: ModelInputs, config: Document) -> tuple[list[str], TokenRows] | None:

@@ -34,6 +34,7 @@ from warmstart._huggingface.folder import Document, Folder, document_bytes
 from warmstart._huggingface.inputs import only_new
 from warmstart._huggingface.model.tables import stated_sizes
 from warmstart._huggingface.token_rows import TokenRows
+from warmstart._huggingface.tokenizer.example import example_of
 from warmstart._huggingface.tokenizer.files import (
     read_tokenizer,
     reading_memory,
@@ -105,6 +106,7 @@ def expand_adapter(context: JobContext, folder: Folder, sources: Sources) -> Exp
         folder.storage, old_ids, holds_token, old.tokens, new.tokens[: len(old_ids)]
     )
     rows.report.matches = change.count_matches((change.old_ids >= 0) & (change.old_ids < num_rows))
+    rows.report.example = example_of(old, change)
 
     vocabularies, bindings = follow_trainable(folder, config, open_, rows)
     missing = np.flatnonzero(old_ids == MISSING)

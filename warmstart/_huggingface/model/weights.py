@@ -20,7 +20,7 @@ def read_config(folder: Folder) -> Document:
     if config is None:
         raise ModelError(
             f"{folder.label} has no config.json, so it is not a Hugging Face model. Name a folder "
-            "that `save_pretrained` wrote, or use `warmstart remap` for a bare checkpoint."
+            "that `save_pretrained` wrote, or give `warmstart remap` the file of a bare checkpoint."
         )
     if isinstance(stated := config.pop(STATED_WEIGHTS, None), str) and ".safetensors" in stated:
         config[STATED_WEIGHTS] = name_of(stated)  # As the output has it.

@@ -1,8 +1,7 @@
 """One sentence as the old and the new tokenizer split it, for the report."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain
+from itertools import islice
 
 import numpy as np
 
@@ -11,37 +10,40 @@ from warmstart._core.errors import ModelError
 from warmstart._core.row_map import MISSING
 from warmstart._huggingface.tokenizer.alignment import Change
 from warmstart._huggingface.tokenizer.framing import Frame
-from warmstart._huggingface.tokenizer.library import explained, load
 from warmstart._huggingface.tokenizer.model import Tokenizer
-from warmstart._huggingface.tokenizer.spelling import fallback_token
+from warmstart._huggingface.tokenizer.splitting import split
+from warmstart._job.report import Example
 
 _MAX_LOOKS = 2000
+_MAX_TRIES = 8
+_MAX_LETTERS = 30
 
 
-def example_sentence(old: Tokenizer, change: Change) -> str:
-    """It has a word that is new or gone, if there is one, so that it shows the change."""
-    added = np.flatnonzero(change.old_ids == MISSING)
-    dropped = np.setdiff1d(np.arange(len(old)), change.old_ids)
-    words = chain(_words(change.tokenizer, added), _words(old, dropped), ["tokens"])
-    return f"We read about {next(words)} in 2024."
+def example_of(old: Tokenizer, change: Change) -> Example | None:
+    """A sentence that shows the change, if one is found. None if the library cannot split it."""
+    sentences = (f"We read about {word} in 2024." for word in _choices(old, change))
+    sides, example = (old, change.tokenizer), None
+    # Each batch goes through both vocabularies, and the first sentence nearly always does.
+    while texts := [*islice(sentences, None if example else 1)]:
+        try:
+            splits = [[Frame.of(t).around(tokens, t) for tokens in split(t, texts)] for t in sides]
+        except ModelError:
+            return None
+        for text, before, after in zip(texts, *splits, strict=True):
+            example = Example(text=text, old=before, new=after)
+            if before != after:
+                return example
+    return example
 
 
-def split(tokenizer: Tokenizer, text: str) -> list[str] | None:
-    """As `tokenize` with the special tokens, or None if the library cannot use the tokenizer."""
-    added = [e for e in tokenizer.document["added_tokens"] if e["content"].strip() in text]
-    small = replace(tokenizer, document=tokenizer.document | {"added_tokens": added})
-    try:
-        with explained(tokenizer):
-            # The whole vocabulary would take hundreds of megabytes, and few tokens can occur.
-            steps = load(small, {"type": "WordLevel", "vocab": {}, "unk_token": ""})
-            words = [steps.normalizer.normalize_str(text) if steps.normalizer else text]
-            if steps.pre_tokenizer:
-                words += [word for word, _ in steps.pre_tokenizer.pre_tokenize_str(words[0])]
-            model = tokenizer.document["model"] | _small_model(tokenizer, words)
-            tokens = load(small, model).encode(text).tokens
-    except ModelError:
-        return None
-    return Frame.of(tokenizer).around(tokens, tokenizer)
+def _choices(old: Tokenizer, change: Change) -> Iterator[str]:
+    """Words that are new, words that are gone, and other added tokens, such as special ones."""
+    new, added = change.tokenizer, np.flatnonzero(change.old_ids == MISSING)
+    yield from islice(_words(new, added), _MAX_TRIES)
+    yield from islice(_words(old, np.setdiff1d(np.arange(len(old)), change.old_ids)), _MAX_TRIES)
+    marks = (t for t in new.added if t not in old.added and len(t) < _MAX_LETTERS)
+    yield from map(str.strip, islice(marks, _MAX_TRIES))
+    yield "tokens"
 
 
 def _words(tokenizer: Tokenizer, ids: Ids) -> Iterator[str]:
@@ -52,29 +54,6 @@ def _words(tokenizer: Tokenizer, ids: Ids) -> Iterator[str]:
         for id_ in ids[:_MAX_LOOKS].tolist()
         if id_ not in tokenizer.specials
     }
-    words = {t: word for t, word in words.items() if 1 < len(word) < 30 and word.isidentifier()}
+    words = {t: w for t, w in words.items() if 1 < len(w) < _MAX_LETTERS and w.isidentifier()}
     yield from (word for token, word in words.items() if len(word) > 5 and spelled.count(token) < 2)
     yield from words.values()
-
-
-def _small_model(tokenizer: Tokenizer, words: list[str]) -> dict[str, object]:
-    model, spelling = tokenizer.document["model"], tokenizer.spelling
-    parts = {w[i:j] for w in words for j in range(len(w) + 1) for i in range(j)}
-    parts |= {f"{spelling.space}{part}" for part in parts}
-    parts |= {f"{spelling.continuation or ''}{part}" for part in parts}
-    parts |= {f"{part}{spelling.word_end}" for part in parts}
-    parts |= {fallback_token(byte) for byte in "".join(words).encode()}
-    unknown = str(model.get("unk_token") or tokenizer.tokens[tokenizer.unknown_id or 0])
-    tokens = [t for t in dict.fromkeys([unknown, *sorted(parts)]) if t in tokenizer.vocabulary]
-    if tokenizer.kind == "Unigram":
-        scored = [model["vocab"][tokenizer.vocabulary[token]] for token in tokens]
-        return {"vocab": scored, "unk_id": None if model.get("unk_id") is None else 0}
-    vocab = {token: id_ for id_, token in enumerate(tokens)}
-    if tokenizer.kind != "BPE":
-        return {"vocab": vocab}
-    merges = [
-        pair
-        for pair in tokenizer.merges()
-        if pair[0] in vocab and pair[1] in vocab and tokenizer.merged(*pair) in vocab
-    ]
-    return {"vocab": vocab, "merges": merges, "dropout": None}

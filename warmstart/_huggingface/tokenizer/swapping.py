@@ -84,8 +84,8 @@ def _with_tokens(old: Tokenizer, new: Tokenizer, old_ids: Collection[int]) -> To
         return new
     tokens = [old.tokens[id_] or "" for id_ in old_ids]
     notice(
-        f"The model needs {first_few(tokens)}, which {new.label} lacks. Each is appended to the "
-        "tokenizer, with its trained row."
+        f"The model needs {first_few(tokens)}, which {new.label} lacks, so the tokenizer gains "
+        f"{'them, with their trained rows' if tokens[1:] else 'it, with its trained row'}."
     )
     vacant: Document = {
         f"{role}_token": old.tokens[id_]

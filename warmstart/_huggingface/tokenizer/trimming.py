@@ -11,6 +11,7 @@ from warmstart._huggingface.folder import Document
 from warmstart._huggingface.tokenizer.alignment import index_by_bytes
 from warmstart._huggingface.tokenizer.files import id_places
 from warmstart._huggingface.tokenizer.model import Tokenizer
+from warmstart._huggingface.tokenizer.template import template_ids
 from warmstart._job.model import token_bytes
 
 _UNKNOWN_PENALTY = 10.0
@@ -19,7 +20,7 @@ _UNKNOWN_PENALTY = 10.0
 
 def essential_ids(old: Tokenizer, needed: Iterable[int]) -> set[int]:
     """`needed`, the special and byte tokens, and those that the tokenizer's files name."""
-    ids = {*needed, *old.specials, *_byte_tokens(old), *_template_tokens(old), old.unknown_id}
+    ids = {*needed, *old.specials, *_byte_tokens(old), *template_ids(old), old.unknown_id}
     ids.update(holder[key] for holder, key in id_places(old.document))
     return {id_ for id_ in ids if id_ is not None and old.tokens[id_ : id_ + 1] not in ([], [None])}
 
@@ -77,13 +78,6 @@ def listed_ids(old: Tokenizer, listed: Sequence[str]) -> list[int]:
             )
         )
     return [id_ for id_ in (*found.values(), *also) if id_ is not None]
-
-
-def _template_tokens(old: Tokenizer) -> Iterable[int]:
-    """Marks such as Qwen's `<think>` are not flagged special, and yet the template writes them."""
-    texts = [template.decode(errors="replace") for template in old.templates.values()]
-    text = "\n".join([*texts, str(old.config.get("chat_template") or "")])
-    return (id_ for token, id_ in old.added.items() if token.strip() and token in text)
 
 
 def _byte_tokens(old: Tokenizer) -> Iterable[int]:
