@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from tests.support.tensors import assert_same_bits, check_partial_reads, random_bits
 from warmstart import CorruptCheckpointError
-from warmstart._checkpoints import stored
 from warmstart._checkpoints.dtypes import dtype_named
-from warmstart._checkpoints.stored import CheckedRange, StoredTensor
-from warmstart._checkpoints.tiled import TiledTensor
+from warmstart._checkpoints.files import stored
+from warmstart._checkpoints.files.stored import CheckedRange, StoredTensor
+from warmstart._checkpoints.files.tiled import TiledTensor
 from warmstart._core import tensor as tensor_module
 from warmstart._core.boxes import whole
 from warmstart._core.tensor import WINDOW_BYTES, ArrayTensor

@@ -7,7 +7,7 @@ import pytest
 import warmstart
 from tests.support.recipes import DOCS, FENCE, run_example, run_recipe
 from warmstart import Job, WarmstartError
-from warmstart._job.model import INIT_KINDS
+from warmstart._job.tensor_keys import INIT_KINDS
 
 ROOT = DOCS.parent
 PAGES = sorted([ROOT / "README.md", ROOT / "CONTRIBUTING.md", *DOCS.rglob("*.md")])

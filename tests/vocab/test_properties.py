@@ -13,7 +13,7 @@ from tests.vocab.results import counts, old_ids_of
 from warmstart._core.errors import DuplicateTokenError
 from warmstart._core.monitor import Unmonitored
 from warmstart._core.row_map import MISSING, PADDING
-from warmstart._job.model import token_text
+from warmstart._job.inline_tokens import token_text
 from warmstart._storage.router import Router
 from warmstart._vocab.batches import records
 from warmstart._vocab.batches.workspace import Workspace

@@ -7,7 +7,7 @@ import pytest
 
 import warmstart
 from tests.support.requirements import model_file
-from warmstart._job.model import token_bytes
+from warmstart._job.inline_tokens import token_bytes
 
 pytestmark = pytest.mark.heavy
 

@@ -13,7 +13,7 @@ import warmstart
 from tests.vocab.results import counts, old_ids_of
 from warmstart._core.row_map import MISSING as M
 from warmstart._core.row_map import PADDING as P
-from warmstart._job.model import VocabularySource
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._storage.router import Router
 from warmstart._vocab.tokens import read_tokens
 

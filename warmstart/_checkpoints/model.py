@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.token_maps import Replacement
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.token_maps import Replacement
 from warmstart._core.boxes import Shape
 from warmstart._core.layout import Layout, OutputTensor
 from warmstart._core.row_map import RowMap

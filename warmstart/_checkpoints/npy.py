@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import StoredTensor, row_major_strides
 from warmstart._checkpoints.model import Checkpoint, OutputRequest, Probe
 from warmstart._checkpoints.refusals import check_dtypes, damaged
-from warmstart._checkpoints.stored import StoredTensor, row_major_strides
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import OutputFormatError, UnsupportedError
 from warmstart._core.findings import notice

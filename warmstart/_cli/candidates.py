@@ -10,8 +10,9 @@ from warmstart._core.boxes import Shape
 from warmstart._core.errors import AmbiguousTensorError, VocabSizeError
 from warmstart._core.findings import set_aside
 from warmstart._core.sizes import MIB
-from warmstart._job.model import Job, Vocabulary
+from warmstart._job.model import Job
 from warmstart._job.settings import Settings
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._optimizer_state.names import find_clues
 from warmstart._planner.context import JobContext, job_context
 from warmstart._planner.sources import matching

@@ -16,7 +16,8 @@ from warmstart._core.errors import (
     VocabularyError,
 )
 from warmstart._core.findings import set_aside
-from warmstart._job.model import LABELS_VOCABULARY, TOKENIZER_VOCABULARY, Job
+from warmstart._job.huggingface_keys import LABELS_VOCABULARY, TOKENIZER_VOCABULARY
+from warmstart._job.model import Job
 from warmstart._job.settings import Settings
 
 VOCABULARY = "vocab"

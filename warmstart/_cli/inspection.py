@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.entries.model import Entry
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._checkpoints.registry import read_checkpoint
 from warmstart._cli.session import Session

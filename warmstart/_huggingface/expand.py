@@ -27,7 +27,9 @@ from warmstart._huggingface.model.weights import open_weights, read_config
 from warmstart._huggingface.trainer import open_optimizer, settle_optimizer
 from warmstart._huggingface.transplant import prepare
 from warmstart._job.binding import Binding
-from warmstart._job.model import TOKENIZER_VOCABULARY, InitOptions, Job
+from warmstart._job.huggingface_keys import TOKENIZER_VOCABULARY
+from warmstart._job.model import Job
+from warmstart._job.tensor_keys import InitOptions
 from warmstart._planner.context import JobContext
 from warmstart._planner.plan import Expansion
 from warmstart._planner.selection import Selection

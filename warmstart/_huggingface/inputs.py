@@ -20,7 +20,9 @@ from warmstart._huggingface.model.unexplained import named_fields
 from warmstart._huggingface.tokenizer.files import MAIN_FILE, reading_memory
 from warmstart._huggingface.tokenizer.library import IMPORT_BYTES
 from warmstart._huggingface.tokenizer.listed import LISTED_BYTES_PER_BYTE
-from warmstart._job.model import Corpus, Job, TokenizerChange, VocabularySource
+from warmstart._job.huggingface_keys import Corpus, TokenizerChange
+from warmstart._job.model import Job
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._planner.context import JobContext
 
 _ENGINE_BYTES = 16 * MIB

@@ -10,8 +10,9 @@ from warmstart._core.arrays import Ids
 from warmstart._core.phrases import printable, shortened
 from warmstart._core.row_map import MISSING, RowMap
 from warmstart._core.storage import Storage
-from warmstart._job.model import VocabularySource, token_text
+from warmstart._job.inline_tokens import token_text
 from warmstart._job.report import VocabularyReport
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.batch import SAMPLE_CHARACTERS
 from warmstart._vocab.batches.spill import blocks
 from warmstart._vocab.join.row_map import ArrayRowMap

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from warmstart._core.fill import Initializer
-from warmstart._job.model import InitOptions
+from warmstart._job.tensor_keys import InitOptions
 
 AXIS_KEYS = ("rows", "cols")
 

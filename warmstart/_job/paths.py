@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from warmstart._core.errors import OutsideRootsError
 from warmstart._core.storage import Storage
 from warmstart._core.urls import is_remote, resolve
-from warmstart._job.model import Job, VocabularySource
+from warmstart._job.model import Job
+from warmstart._job.vocabulary_keys import VocabularySource
 
 JobValue = TypeVar("JobValue")
 

@@ -9,7 +9,7 @@ from warmstart._core.arrays import Ids
 from warmstart._core.errors import ArgumentError, DuplicateTokenError, WindowError
 from warmstart._core.row_map import MAX_ROWS
 from warmstart._core.urls import resolve
-from warmstart._job.model import VocabularySource
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._library.align import library_workspace
 from warmstart._vocab.align import read_both
 from warmstart._vocab.join.hashed import join

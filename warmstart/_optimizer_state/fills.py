@@ -13,7 +13,7 @@ from warmstart._core.tensor import Tensor
 from warmstart._fills.casting import cast, is_real_float
 from warmstart._fills.constant import ConstantFill
 from warmstart._job.binding import Average, Binding
-from warmstart._job.model import InitOptions
+from warmstart._job.tensor_keys import InitOptions
 from warmstart._optimizer_state.names import Clue
 from warmstart._optimizer_state.roles import ACCUMULATORS, AVERAGES, STARTS_AT_ZERO, role_word
 

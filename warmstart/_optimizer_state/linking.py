@@ -8,7 +8,7 @@ from warmstart._checkpoints.model import SHADOW, Slot
 from warmstart._core.phrases import first_few
 from warmstart._core.tensor import Tensor
 from warmstart._job.binding import Binding
-from warmstart._job.model import TensorRule
+from warmstart._job.tensor_keys import TensorRule
 from warmstart._optimizer_state.doubts import SlotDoubts
 from warmstart._optimizer_state.fills import with_fill
 from warmstart._optimizer_state.names import Clue, find_clues, link_example

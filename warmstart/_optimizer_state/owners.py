@@ -8,7 +8,7 @@ from warmstart._core.errors import UnknownTensorError
 from warmstart._core.phrases import suggest
 from warmstart._core.tensor import Tensor
 from warmstart._job.binding import Binding, Index
-from warmstart._job.model import TensorRule
+from warmstart._job.tensor_keys import TensorRule
 from warmstart._optimizer_state.axes import slot_vocabularies
 from warmstart._optimizer_state.names import Clue, VariableFinder, torch_parameter
 

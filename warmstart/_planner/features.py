@@ -17,7 +17,7 @@ from warmstart._fills.features.attributes import AttributeTable
 from warmstart._fills.features.fitting import fit, fit_memory
 from warmstart._fills.features.predicted import Predicted, store_rows
 from warmstart._fills.vectors import TILE, Floats, TokenVectors
-from warmstart._job.model import InitOptions
+from warmstart._job.tensor_keys import InitOptions
 from warmstart._planner.context import JobContext
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.workspace import Workspace

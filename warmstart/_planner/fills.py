@@ -21,7 +21,8 @@ from warmstart._fills.features.attributes import AttributeTable
 from warmstart._fills.given import Values, Weighted
 from warmstart._fills.random import ColumnNormal, GlorotUniform, Random
 from warmstart._fills.statistical import Mean
-from warmstart._job.model import InitOptions, VocabularySource
+from warmstart._job.tensor_keys import InitOptions
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._planner.context import JobContext
 from warmstart._planner.vocabularies import AlignedRows
 

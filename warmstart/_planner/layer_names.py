@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from warmstart._core.errors import JobError
 from warmstart._core.phrases import first_few
-from warmstart._job.model import InitOptions, Job, TensorRule
+from warmstart._job.model import Job
+from warmstart._job.tensor_keys import InitOptions, TensorRule
 from warmstart._planner.sources import Sources
 
 

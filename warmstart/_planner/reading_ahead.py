@@ -7,7 +7,7 @@ from warmstart._core.sizes import MIB
 from warmstart._core.tensor import Tensor
 from warmstart._engine.execution import Step
 from warmstart._engine.steps import CopyStep, RemapStep
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._planner.context import JobContext
 from warmstart._storage.local.read_ahead import Span
 

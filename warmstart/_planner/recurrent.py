@@ -18,7 +18,7 @@ from warmstart._core.errors import (
 from warmstart._core.findings import doubt, notice
 from warmstart._core.phrases import first_few
 from warmstart._engine.compute import Computation, ComputeStep
-from warmstart._job.model import RnnRule
+from warmstart._job.tensor_keys import RnnRule
 from warmstart._optimizer_state.names import find_clues, link_example
 from warmstart._planner.sources import Sources
 from warmstart._planner.tensors import PlannedTensor

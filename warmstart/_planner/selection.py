@@ -7,7 +7,8 @@ from warmstart._core.errors import JobError, UnknownTensorError
 from warmstart._core.findings import doubt, notice
 from warmstart._core.phrases import first_few, suggest
 from warmstart._job.binding import Binding, IdsOf, Index, Stack
-from warmstart._job.model import Job, TensorRule
+from warmstart._job.model import Job
+from warmstart._job.tensor_keys import TensorRule
 from warmstart._planner.sources import Sources, matching
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Self
 
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.entries.model import Entry
 from warmstart._checkpoints.model import Checkpoint, Slot
 from warmstart._checkpoints.registry import output_format, read_checkpoint
 from warmstart._core.errors import JobError

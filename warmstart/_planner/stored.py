@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.tensor_entries import entry_of_tensor
-from warmstart._checkpoints.token_maps import Replacement, about
-from warmstart._checkpoints.torchrec import KeyedTable, SortedTable, keyed_tables
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.tensors import entry_of_tensor
+from warmstart._checkpoints.entries.token_maps import Replacement, about
+from warmstart._checkpoints.entries.torchrec import KeyedTable, SortedTable, keyed_tables
 from warmstart._core.errors import JobError, UnknownTensorError
 from warmstart._core.findings import doubt
 from warmstart._core.memory import Budget
 from warmstart._core.phrases import suggest
 from warmstart._engine.steps import CopyStep
 from warmstart._job.binding import Binding, stack_of
-from warmstart._job.model import InitOptions, Job, Vocabulary
+from warmstart._job.model import Job
+from warmstart._job.tensor_keys import InitOptions
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._planner.selection import Selection
 from warmstart._planner.sources import Home, Sources
 from warmstart._planner.tensors import PlannedTensor

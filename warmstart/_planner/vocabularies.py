@@ -19,8 +19,9 @@ from warmstart._core.memory import RECORD_BYTES
 from warmstart._core.row_map import RowMap
 from warmstart._core.sizes import MIB
 from warmstart._core.tensor import Tensor
-from warmstart._job.model import Job, Vocabulary, VocabularySource
+from warmstart._job.model import Job
 from warmstart._job.report import VocabularyReport
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._planner.context import JobContext
 from warmstart._planner.job_memory import features_memory
 from warmstart._planner.stacks.sizes import offered

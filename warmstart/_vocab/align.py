@@ -9,7 +9,7 @@ from warmstart._core.errors import LimitError, VocabSizeError, VocabularyError
 from warmstart._core.findings import Findings, set_aside
 from warmstart._core.row_map import MISSING, PADDING, RowMap
 from warmstart._core.storage import Storage
-from warmstart._job.model import Vocabulary, VocabularySource
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.spill import ScratchColumn
 from warmstart._vocab.batches.workspace import MINIMUM_MEMORY, Workspace

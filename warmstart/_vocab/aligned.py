@@ -9,8 +9,9 @@ import numpy as np
 from warmstart._core.arrays import Array, Ids
 from warmstart._core.layout import PackedFile
 from warmstart._core.row_map import MISSING, RowMap
-from warmstart._job.model import VocabularySource, token_bytes
+from warmstart._job.inline_tokens import token_bytes
 from warmstart._job.report import VocabularyReport
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.spill import Column, blocks, discard
 from warmstart._vocab.doubts.checks import check_alone
 from warmstart._vocab.doubts.spelling import check_spelling

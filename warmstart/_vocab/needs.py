@@ -10,7 +10,7 @@ from warmstart._core.errors import WarmstartError
 from warmstart._core.monitor import Unmonitored
 from warmstart._core.sizes import GIB
 from warmstart._core.storage import Storage
-from warmstart._job.model import Vocabulary, VocabularySource
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._storage.scratch import Scratch
 from warmstart._vocab.batches.records import MAX_TOKEN_BYTES, MEMORY_PER_TOKEN_BYTE
 from warmstart._vocab.batches.store import MAX_STORE_BYTES

@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from warmstart._core.monitor import Unmonitored
 from warmstart._core.sizes import GIB
 from warmstart._core.storage import Storage
-from warmstart._job.model import VocabularySource, token_bytes
+from warmstart._job.inline_tokens import token_bytes
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._storage.scratch import Scratch
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.doubts.checks import check_alone

@@ -6,7 +6,7 @@ from itertools import pairwise
 from warmstart._checkpoints.model import RecurrentLayers
 from warmstart._core.errors import AmbiguousTensorError, UnsupportedError
 from warmstart._core.findings import doubt
-from warmstart._job.model import RnnRule
+from warmstart._job.tensor_keys import RnnRule
 
 _ONE_BY_ONE = "Give each layer an `rnn` rule of its own, with `num_layers: 1`."
 

@@ -9,9 +9,11 @@ from starlette.requests import ClientDisconnect
 from warmstart._core.errors import LimitError, OutsideRootsError
 from warmstart._core.sizes import format_size
 from warmstart._core.urls import is_within, resolve
-from warmstart._job.model import InitOptions, Job, VocabularySource, job_keys
+from warmstart._job.model import Job, job_keys
 from warmstart._job.paths import stated_outputs
 from warmstart._job.settings import Settings
+from warmstart._job.tensor_keys import InitOptions
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._run.job import check_paths
 from warmstart._storage.router import real_location
 from warmstart_api._config import ServerConfig

@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 from warmstart._client.replies import Problem, Status
 from warmstart._core.errors import JobStateError
 from warmstart._core.sizes import KIB, format_size
-from warmstart._job.model import LABELS_VOCABULARY, TOKENIZER_VOCABULARY
+from warmstart._job.huggingface_keys import LABELS_VOCABULARY, TOKENIZER_VOCABULARY
 from warmstart_api._database.roster import Roster
 from warmstart_api._web.access import SESSION_COOKIE, is_same_secret, require_session, session_for
 from warmstart_api._web.admission import read_body

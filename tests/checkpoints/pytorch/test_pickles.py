@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.fuzz import fuzz_file
 from warmstart import CorruptCheckpointError, LimitError
-from warmstart._checkpoints.entries import spread
+from warmstart._checkpoints.entries.model import spread
 from warmstart._checkpoints.pickles import reader
 from warmstart._checkpoints.pickles.contents import all_contents
 from warmstart._checkpoints.pickles.cost import memory_for

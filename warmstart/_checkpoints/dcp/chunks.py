@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dcp.index import Chunk, ChunkSpan
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.torch.archive import TorchArchive, archive_segments

@@ -12,7 +12,7 @@ from typing import Any
 
 from warmstart._checkpoints.dcp.index import DcpIndex, KeyPath
 from warmstart._checkpoints.dcp.saved import WHOLE, Saved, SavedEntries
-from warmstart._checkpoints.entries import (
+from warmstart._checkpoints.entries.model import (
     MAX_ENTRIES,
     MAX_FIELDS,
     MAX_MEMBERS,
@@ -22,11 +22,11 @@ from warmstart._checkpoints.entries import (
     key_pattern,
     unusual,
 )
+from warmstart._checkpoints.entries.token_maps import NewItems, NotRewritable, Replacement, TokenMap
 from warmstart._checkpoints.pickles.contents import record
 from warmstart._checkpoints.pickles.nodes import mapping
 from warmstart._checkpoints.pickles.token_maps import token_map
 from warmstart._checkpoints.pickles.writer import write_pickle
-from warmstart._checkpoints.token_maps import NewItems, NotRewritable, Replacement, TokenMap
 from warmstart._checkpoints.torch.archive import archive_segments
 from warmstart._core.layout import Computed, Segment
 from warmstart._core.memory import require_memory

@@ -17,12 +17,12 @@ from warmstart._checkpoints.dcp.index import (
     read_index,
 )
 from warmstart._checkpoints.dcp.saved import Saved
+from warmstart._checkpoints.files.tiled import TiledTensor
 from warmstart._checkpoints.model import Checkpoint, Probe, Slot, mark_ties
 from warmstart._checkpoints.pickles.cost import SMALL_PICKLE, memory_for
 from warmstart._checkpoints.pickles.reader import read_pickle
 from warmstart._checkpoints.refusals import damaged
 from warmstart._checkpoints.safetensors.header import read_shard
-from warmstart._checkpoints.tiled import TiledTensor
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.phrases import first_few
 from warmstart._core.storage import FileInfo, Storage

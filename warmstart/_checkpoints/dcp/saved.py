@@ -6,18 +6,18 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import islice
 
-from warmstart._checkpoints.entries import Content, Entry, Item
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.entries.model import Content, Entry, Item
+from warmstart._checkpoints.entries.token_maps import Replacement, TokenMap
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.zip_archive import ZIP_MAGIC
+from warmstart._checkpoints.files.zip_writer import CarriedRecord
 from warmstart._checkpoints.pickles.cost import SMALL_PICKLE
 from warmstart._checkpoints.pickles.nodes import mapping
 from warmstart._checkpoints.pickles.writer import write_pickle
-from warmstart._checkpoints.token_maps import Replacement, TokenMap
 from warmstart._checkpoints.torch.archive import TorchArchive, archive_segments
 from warmstart._checkpoints.torch.entries import entries_in, named_values, replaced_values
 from warmstart._checkpoints.torch.tree import Tree
 from warmstart._checkpoints.torch.views import decode
-from warmstart._checkpoints.zip_archive import ZIP_MAGIC
-from warmstart._checkpoints.zip_writer import CarriedRecord
 from warmstart._core.errors import (
     CorruptCheckpointError,
     LimitError,

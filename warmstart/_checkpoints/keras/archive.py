@@ -2,10 +2,10 @@
 
 import zipfile
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import CheckedRange
+from warmstart._checkpoints.files.zip_archive import ZipArchive, first_member
 from warmstart._checkpoints.refusals import check_size, damaged
-from warmstart._checkpoints.stored import CheckedRange
-from warmstart._checkpoints.zip_archive import ZipArchive, first_member
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.sizes import GIB
 from warmstart._core.storage import Storage

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES, dtype_named
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import CheckedRange, StoredTensor
 from warmstart._checkpoints.keras.hdf5 import Dataset, Hdf5Tree, opened
 from warmstart._checkpoints.model import mark_ties
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import CheckedRange, StoredTensor
 from warmstart._core.arrays import Array
 from warmstart._core.boxes import Box, grid, relative
 from warmstart._core.errors import UnsupportedError

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.keras import scanner
 from warmstart._checkpoints.refusals import damaged
 from warmstart._core.arrays import Array

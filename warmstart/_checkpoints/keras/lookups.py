@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from warmstart._checkpoints.entries.token_maps import NewItems, NotRewritable, Reserved, exactly
 from warmstart._checkpoints.keras.archive import ASSETS, CONFIG, CONFIG_GROWTH, KerasArchive
 from warmstart._checkpoints.keras.layers import Layer, ModelConfig
-from warmstart._checkpoints.token_maps import NewItems, NotRewritable, Reserved, exactly
 from warmstart._core.memory import require_memory
 
 _ASSET = re.compile(rf"{ASSETS}(?:(.+)/)?vocabulary\.txt")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.keras.archive import WEIGHTS, KerasArchive, starts_like_archive
 from warmstart._checkpoints.keras.datasets import tensors_of
 from warmstart._checkpoints.keras.hdf5 import SIGNATURE, Hdf5Tree, scan

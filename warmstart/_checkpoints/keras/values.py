@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from warmstart._checkpoints.entries import MAX_MEMBERS, Entry, listed, mapped
-from warmstart._checkpoints.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.model import MAX_MEMBERS, Entry, listed, mapped
 from warmstart._checkpoints.keras.layers import Layer, ModelConfig
 from warmstart._core.boxes import Shape
 

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from warmstart._checkpoints.entries import Content, Entry, listed
+from warmstart._checkpoints.entries.model import Content, Entry, listed
+from warmstart._checkpoints.entries.token_maps import (
+    NewItems,
+    NotRewritable,
+    Replacement,
+    TokenMap,
+    column_of,
+)
+from warmstart._checkpoints.files.zip_writer import Part, zip_segments
 from warmstart._checkpoints.keras.archive import CONFIG, WEIGHTS, KerasArchive
 from warmstart._checkpoints.keras.hdf5 import Hdf5Tree
 from warmstart._checkpoints.keras.layers import ModelConfig
@@ -14,14 +22,6 @@ from warmstart._checkpoints.keras.sizes import Size, find_sizes, follow_weights
 from warmstart._checkpoints.keras.values import Value, find_values
 from warmstart._checkpoints.keras.widths import Widths, tables_behind
 from warmstart._checkpoints.model import OutputRequest
-from warmstart._checkpoints.token_maps import (
-    NewItems,
-    NotRewritable,
-    Replacement,
-    TokenMap,
-    column_of,
-)
-from warmstart._checkpoints.zip_writer import Part, zip_segments
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import OutputFormatError
 from warmstart._core.layout import Segment

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
+from warmstart._checkpoints.files.zip_writer import Part
 from warmstart._checkpoints.keras.datasets import BFLOAT16
 from warmstart._checkpoints.keras.hdf5 import Attributes, Hdf5Tree, require_h5py
 from warmstart._checkpoints.keras.reader import KerasExtras
@@ -14,7 +15,6 @@ from warmstart._checkpoints.keras.skeleton import Skeleton
 from warmstart._checkpoints.keras.whole_model import SUFFIX
 from warmstart._checkpoints.model import Checkpoint, OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes
-from warmstart._checkpoints.zip_writer import Part
 from warmstart._core.errors import OutputFormatError
 from warmstart._core.findings import notice
 from warmstart._core.layout import Layout, OutputTensor, PackedFile, TensorBytes

@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from warmstart._checkpoints.entries import Content, Entry, listed, text_entry
+from warmstart._checkpoints.entries.model import Content, Entry, listed, text_entry
+from warmstart._checkpoints.entries.token_maps import NewItems, Replacement, TokenMap, column_of
 from warmstart._checkpoints.npy import Header, header_bytes
 from warmstart._checkpoints.npz.members import Member
 from warmstart._checkpoints.pickles.contents import all_contents
@@ -20,7 +21,6 @@ from warmstart._checkpoints.pickles.token_maps import holder_of_tokens
 from warmstart._checkpoints.pickles.token_maps import token_map as pickled_token_map
 from warmstart._checkpoints.pickles.writer import write_pickle
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.token_maps import NewItems, Replacement, TokenMap, column_of
 from warmstart._checkpoints.torch.entries import Member as Value
 from warmstart._checkpoints.torch.entries import entries_in, named_values, replaced_values
 from warmstart._checkpoints.torch.tree import Tree

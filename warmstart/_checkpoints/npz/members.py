@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from zlib_ng import zlib_ng
 
-from warmstart._checkpoints.embedded import Decoder, EmbeddedFiles, Part, StoredBytes
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.embedded import Decoder, EmbeddedFiles, Part, StoredBytes
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.zip_archive import ZipArchive
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.zip_archive import ZipArchive
 from warmstart._core.crc import crc_of
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.sizes import KIB

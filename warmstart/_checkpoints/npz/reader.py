@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
-from warmstart._checkpoints.embedded import StreamedTensor
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.embedded import StreamedTensor
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import CheckedRange, StoredTensor
+from warmstart._checkpoints.files.zip_archive import first_member
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.npy import Header, read_header
 from warmstart._checkpoints.npz.entries import MARIAN_CONFIG, entries_of_member
 from warmstart._checkpoints.npz.members import Member, list_members
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import CheckedRange, StoredTensor
-from warmstart._checkpoints.zip_archive import first_member
 from warmstart._core.phrases import first_few
 from warmstart._core.tensor import Tensor
 

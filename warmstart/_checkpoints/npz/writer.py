@@ -3,12 +3,12 @@
 from collections.abc import Container, Sequence
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES
+from warmstart._checkpoints.files.zip_writer import CarriedRecord, CrcPlace, Part, zip_segments
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.npy import header_bytes
 from warmstart._checkpoints.npz.entries import MARIAN_CONFIG, rewritten
 from warmstart._checkpoints.npz.reader import SUFFIX, NpzExtras
 from warmstart._checkpoints.refusals import check_dtypes
-from warmstart._checkpoints.zip_writer import CarriedRecord, CrcPlace, Part, zip_segments
 from warmstart._core.errors import OutputFormatError
 from warmstart._core.layout import Layout, PackedFile, TensorBytes
 from warmstart._core.urls import is_remote

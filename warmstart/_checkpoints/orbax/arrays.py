@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warmstart._checkpoints.dtypes import ML_TYPES, NUMPY_TYPES, dtype_named
-from warmstart._checkpoints.embedded import (
+from warmstart._checkpoints.files.embedded import (
     Decoder,
     EmbeddedFiles,
     Part,
     StoredBytes,
     StreamedTensor,
 )
-from warmstart._checkpoints.json_index import are_sizes, parse_object
+from warmstart._checkpoints.files.json_index import are_sizes, parse_object
+from warmstart._checkpoints.files.stored import is_possible
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import is_possible
 from warmstart._checkpoints.zarr.chunks import ChunkListing
 from warmstart._checkpoints.zarr.plain import CHECKED_BYTES, PlainTensor, plain_key
 from warmstart._checkpoints.zarr.reading import MAX_DOCUMENT_BYTES, V3_DOCUMENT

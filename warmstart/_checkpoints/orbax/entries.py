@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from warmstart._checkpoints.entries import MAX_ENTRIES, MAX_MEMBERS, Entry, json_entry
-from warmstart._checkpoints.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.model import MAX_ENTRIES, MAX_MEMBERS, Entry, json_entry
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.orbax.steps import JSON_GROWTH, STEP, Step, read_document
 from warmstart._checkpoints.orbax.trees import SEQUENCE, Leaf, Tree

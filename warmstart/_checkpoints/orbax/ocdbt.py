@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from warmstart._checkpoints.embedded import Part
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.embedded import Part
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.orbax.steps import OCDBT
 from warmstart._checkpoints.refusals import check_size, damaged
 from warmstart._core.errors import MissingExtraError

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from warmstart._checkpoints.embedded import Part
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.embedded import Part
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.orbax.arrays import V2_DOCUMENT, open_array
 from warmstart._checkpoints.orbax.entries import Documents

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from warmstart._checkpoints.json_index import parse_object
+from warmstart._checkpoints.files.json_index import parse_object
 from warmstart._checkpoints.model import Probe
 from warmstart._checkpoints.refusals import check_size, damaged
 from warmstart._core.errors import UnsupportedError

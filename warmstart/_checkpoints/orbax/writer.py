@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.orbax.arrays import V2_DOCUMENT, V2_TYPES, v2_key
 from warmstart._checkpoints.orbax.reader import OrbaxExtras

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from warmstart._checkpoints.entries import (
+from warmstart._checkpoints.entries.model import (
     MAX_ENTRIES,
     MAX_FIELDS,
     MAX_MEMBERS,

@@ -7,6 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
+from warmstart._checkpoints.entries.token_maps import (
+    NewItems,
+    NotRewritable,
+    Replacement,
+    TokenMap,
+    Values,
+    about,
+    exactly,
+)
 from warmstart._checkpoints.pickles.contents import (
     array_parts,
     bytes_in,
@@ -24,15 +33,6 @@ from warmstart._checkpoints.pickles.nodes import (
     Scalar,
     attributes_of,
     maker_of,
-)
-from warmstart._checkpoints.token_maps import (
-    NewItems,
-    NotRewritable,
-    Replacement,
-    TokenMap,
-    Values,
-    about,
-    exactly,
 )
 from warmstart._core.memory import require_memory
 

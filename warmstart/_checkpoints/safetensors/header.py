@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from warmstart._checkpoints.dtypes import dtype_named
-from warmstart._checkpoints.json_index import are_sizes, parse_object
+from warmstart._checkpoints.files.json_index import are_sizes, parse_object
+from warmstart._checkpoints.files.stored import MAX_RANK, StoredTensor
 from warmstart._checkpoints.refusals import check_dtypes, damaged, refuse_lfs_pointer
-from warmstart._checkpoints.stored import MAX_RANK, StoredTensor
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import LimitError, OutputFormatError, UnsupportedError
 from warmstart._core.layout import OutputTensor, PackedFile, TensorBytes

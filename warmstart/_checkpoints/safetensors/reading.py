@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.json_index import parse_object
-from warmstart._checkpoints.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.files.json_index import parse_object
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.refusals import check_size, damaged
 from warmstart._checkpoints.safetensors.header import (

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from warmstart._checkpoints.json_maps import edited
+from warmstart._checkpoints.entries.json_maps import edited
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.safetensors.header import Shard, pack_shard
 from warmstart._checkpoints.safetensors.reading import (

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import CheckedRange, StoredTensor, is_possible
+from warmstart._checkpoints.files.tiled import TiledTensor
 from warmstart._checkpoints.model import Checkpoint, Probe, mark_ties
 from warmstart._checkpoints.refusals import check_size, damaged
 from warmstart._checkpoints.saver_slots import partitioned_variable
-from warmstart._checkpoints.stored import CheckedRange, StoredTensor, is_possible
 from warmstart._checkpoints.tf.entries import (
     TYPE_NAMES,
     WHOLE_AXIS,
@@ -24,7 +25,6 @@ from warmstart._checkpoints.tf.protos import BundleHeaderProto
 from warmstart._checkpoints.tf.slots import find_slots
 from warmstart._checkpoints.tf.strings import BytesTensor
 from warmstart._checkpoints.tf.table import MAX_TABLE_BYTES, read_table
-from warmstart._checkpoints.tiled import TiledTensor
 from warmstart._core.boxes import Box
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.protobuf import Message

@@ -8,9 +8,9 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import is_possible
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import is_possible
 from warmstart._checkpoints.tf.entries import VARIANT, BundleEntry
 from warmstart._checkpoints.tf.table import mask
 from warmstart._core.arrays import Array, Ids

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.stored import CheckedRange
+from warmstart._checkpoints.files.zip_archive import LOCAL_HEADER, ZipArchive
+from warmstart._checkpoints.files.zip_writer import Part, zip_segments
 from warmstart._checkpoints.pickles.cost import memory_for
 from warmstart._checkpoints.pickles.reader import Pickle, read_pickle
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import CheckedRange
-from warmstart._checkpoints.zip_archive import LOCAL_HEADER, ZipArchive
-from warmstart._checkpoints.zip_writer import Part, zip_segments
 from warmstart._core.crc import crc_of
 from warmstart._core.errors import UnknownFormatError, UnsupportedError
 from warmstart._core.layout import Segment

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from warmstart._checkpoints.entries import (
+from warmstart._checkpoints.entries.model import (
     MAX_ALIKE,
     MAX_ENTRIES,
     MAX_MEMBERS,
@@ -16,6 +16,7 @@ from warmstart._checkpoints.entries import (
     key_pattern,
     unusual,
 )
+from warmstart._checkpoints.entries.token_maps import Replacement
 from warmstart._checkpoints.pickles.contents import (
     all_contents,
     entry_of_text,
@@ -26,7 +27,6 @@ from warmstart._checkpoints.pickles.contents import (
 )
 from warmstart._checkpoints.pickles.nodes import CONTAINERS, Node, Scalar, entries_of, maker_of
 from warmstart._checkpoints.pickles.token_maps import holder_of_tokens, spelled_like, token_map
-from warmstart._checkpoints.token_maps import Replacement
 from warmstart._checkpoints.torch.modules import follows_weight
 from warmstart._checkpoints.torch.tree import MODULE_TABLES, Tree, key_label
 from warmstart._checkpoints.torch.views import is_tensor

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
+from warmstart._checkpoints.files.zip_archive import ZIP_MAGIC
 from warmstart._checkpoints.model import Checkpoint, Probe, mark_ties
 from warmstart._checkpoints.pickles.nodes import Node
 from warmstart._checkpoints.torch.archive import TorchArchive
@@ -12,7 +13,6 @@ from warmstart._checkpoints.torch.optimizers import find_slots, find_state_dicts
 from warmstart._checkpoints.torch.tensors import open_tensor
 from warmstart._checkpoints.torch.tree import Place, Tree
 from warmstart._checkpoints.torch.views import UnsupportedTensor, View, decode, overlaps
-from warmstart._checkpoints.zip_archive import ZIP_MAGIC
 from warmstart._core.errors import UnsupportedError
 from warmstart._core.tensor import Tensor
 from warmstart._core.urls import parent

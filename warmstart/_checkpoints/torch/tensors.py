@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import numpy as np
 
+from warmstart._checkpoints.files.stored import StoredTensor
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import StoredTensor
 from warmstart._checkpoints.torch.archive import TorchArchive
 from warmstart._checkpoints.torch.views import UnsupportedTensor, View
 from warmstart._core.arrays import Array

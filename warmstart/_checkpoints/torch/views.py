@@ -8,8 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMPY_TYPES, dtype_named
+from warmstart._checkpoints.files.stored import MAX_RANK, row_major_strides
 from warmstart._checkpoints.pickles.nodes import Global, Node, call, maker_of
-from warmstart._checkpoints.stored import MAX_RANK, row_major_strides
 from warmstart._core.boxes import Shape
 
 _STORAGE_OF = {

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from functools import cache, partial
 
+from warmstart._checkpoints.files.zip_writer import CarriedRecord
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.pickles.nodes import Node, call
 from warmstart._checkpoints.pickles.writer import write_pickle
@@ -17,7 +18,6 @@ from warmstart._checkpoints.torch.reader import Leaf, TorchExtras
 from warmstart._checkpoints.torch.tensors import RefusedTensor
 from warmstart._checkpoints.torch.tree import Place
 from warmstart._checkpoints.torch.views import DTYPES, View, encode
-from warmstart._checkpoints.zip_writer import CarriedRecord
 from warmstart._core.errors import RenameError
 from warmstart._core.findings import doubt, notice
 from warmstart._core.layout import Layout, OutputTensor, PackedFile, TensorBytes

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from warmstart._checkpoints.files.stored import StoredTensor
 from warmstart._checkpoints.refusals import damaged
-from warmstart._checkpoints.stored import StoredTensor
 from warmstart._checkpoints.zarr.chunks import ChunkedTensor, ChunkListing
 from warmstart._core.arrays import Array, Ids, bytes_of
 from warmstart._core.boxes import Box, Shape, grid, relative

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES, dtype_named
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.json_index import are_sizes, parse_object
-from warmstart._checkpoints.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.files.json_index import are_sizes, parse_object
+from warmstart._checkpoints.files.stored import is_possible
 from warmstart._checkpoints.model import Checkpoint, Probe
 from warmstart._checkpoints.refusals import check_size, damaged
-from warmstart._checkpoints.stored import is_possible
 from warmstart._checkpoints.zarr.chunks import ChunkedTensor, ChunkListing
 from warmstart._checkpoints.zarr.plain import PlainTensor, plain_document, plain_key
 from warmstart._core.arrays import Array

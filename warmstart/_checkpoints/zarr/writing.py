@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES
-from warmstart._checkpoints.json_maps import edited
+from warmstart._checkpoints.entries.json_maps import edited
 from warmstart._checkpoints.model import OutputRequest
 from warmstart._checkpoints.refusals import check_dtypes
 from warmstart._checkpoints.zarr.plain import plain_document, plain_key

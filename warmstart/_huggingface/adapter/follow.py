@@ -42,7 +42,7 @@ from warmstart._huggingface.tokenizer.files import (
 )
 from warmstart._huggingface.tokenizer.model import Tokenizer
 from warmstart._job.binding import Binding
-from warmstart._job.model import TOKENIZER_VOCABULARY
+from warmstart._job.huggingface_keys import TOKENIZER_VOCABULARY
 from warmstart._planner.context import JobContext
 from warmstart._planner.plan import Expansion
 from warmstart._planner.selection import select

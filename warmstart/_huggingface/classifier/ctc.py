@@ -17,7 +17,7 @@ from warmstart._huggingface.folder import Document, Folder, document_bytes
 from warmstart._huggingface.inputs import only_new, open_tokenizer
 from warmstart._huggingface.token_rows import TokenRows
 from warmstart._job.binding import Binding
-from warmstart._job.model import TOKENIZER_VOCABULARY
+from warmstart._job.huggingface_keys import TOKENIZER_VOCABULARY
 from warmstart._planner.context import JobContext
 from warmstart._planner.plan import Expansion
 from warmstart._planner.selection import select

@@ -31,7 +31,8 @@ from warmstart._huggingface.folder import Document, Folder, document_bytes
 from warmstart._huggingface.token_rows import TokenRows
 from warmstart._huggingface.tokenizer.listed import LISTED_BYTES_PER_BYTE
 from warmstart._job.binding import Binding
-from warmstart._job.model import LABELS_VOCABULARY, LabelChange, token_text
+from warmstart._job.huggingface_keys import LABELS_VOCABULARY, LabelChange
+from warmstart._job.inline_tokens import token_text
 from warmstart._planner.context import JobContext
 from warmstart._planner.plan import Expansion
 from warmstart._planner.selection import Selection, select

@@ -10,7 +10,7 @@ from warmstart._core.arrays import Ids
 from warmstart._huggingface.tokenizer import library
 from warmstart._huggingface.tokenizer.model import MAX_TOKEN_BYTES, Tokenizer
 from warmstart._huggingface.tokenizer.spelling import fallback_token
-from warmstart._job.model import token_bytes, token_text
+from warmstart._job.inline_tokens import token_bytes, token_text
 
 # The library takes only whole letters. These private ones stand for stray bytes, and for the start
 # of a word that a token only continues.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.entries.model import Entry
 from warmstart._checkpoints.model import Checkpoint
 from warmstart._core.errors import AmbiguousTensorError, UnsupportedError
 from warmstart._core.findings import doubt

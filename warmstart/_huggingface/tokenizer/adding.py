@@ -8,7 +8,7 @@ from warmstart._core.errors import UnsupportedError
 from warmstart._core.findings import notice
 from warmstart._core.phrases import first_few
 from warmstart._huggingface.tokenizer.model import Tokenizer, added_token
-from warmstart._job.model import token_bytes
+from warmstart._job.inline_tokens import token_bytes
 
 
 def add_tokens(old: Tokenizer, listed: Sequence[str]) -> Tokenizer:

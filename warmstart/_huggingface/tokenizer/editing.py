@@ -22,7 +22,8 @@ from warmstart._huggingface.tokenizer.retaining import corpus_ids
 from warmstart._huggingface.tokenizer.specials import make_special
 from warmstart._huggingface.tokenizer.template import notice_split_marks, with_template
 from warmstart._huggingface.tokenizer.trimming import completed, essential_ids, listed_ids, trimmed
-from warmstart._job.model import AddedToken, Corpus, InitOptions
+from warmstart._job.huggingface_keys import AddedToken, Corpus
+from warmstart._job.tensor_keys import InitOptions
 
 
 def edit_tokenizer(

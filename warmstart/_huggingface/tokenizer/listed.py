@@ -2,13 +2,9 @@
 
 from warmstart._core.errors import BlankTokenError, VocabularyError
 from warmstart._huggingface.folder import Folder
-from warmstart._job.model import (
-    AddedToken,
-    TokenizerChange,
-    VocabularySource,
-    token_bytes,
-    token_text,
-)
+from warmstart._job.huggingface_keys import AddedToken, TokenizerChange
+from warmstart._job.inline_tokens import token_bytes, token_text
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.tokens import read_tokens
 
 LISTED_BYTES_PER_BYTE = 128

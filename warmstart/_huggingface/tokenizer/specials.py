@@ -15,7 +15,7 @@ from warmstart._huggingface.tokenizer.model import (
     named_specials,
 )
 from warmstart._huggingface.tokenizer.spelling import steps
-from warmstart._job.model import AddedToken
+from warmstart._job.huggingface_keys import AddedToken
 
 
 def make_special(old: Tokenizer, entries: Sequence[AddedToken]) -> Tokenizer:

@@ -15,7 +15,7 @@ from warmstart._huggingface.folder import Folder
 from warmstart._huggingface.tokenizer.files import TEMPLATE_FILES, TEMPLATE_FOLDER
 from warmstart._huggingface.tokenizer.model import Tokenizer
 from warmstart._huggingface.tokenizer.splitting import split
-from warmstart._job.model import ChatTemplate
+from warmstart._job.huggingface_keys import ChatTemplate
 from warmstart._storage.reading import stat
 
 _MARK = re.compile(r"<\|[\w-]+\|>")

@@ -12,7 +12,7 @@ from warmstart._huggingface.tokenizer.alignment import index_by_bytes
 from warmstart._huggingface.tokenizer.files import id_places
 from warmstart._huggingface.tokenizer.model import Tokenizer
 from warmstart._huggingface.tokenizer.template import template_ids
-from warmstart._job.model import token_bytes
+from warmstart._job.inline_tokens import token_bytes
 
 _UNKNOWN_PENALTY = 10.0
 """Unigram scores an unknown character this far below its worst token."""

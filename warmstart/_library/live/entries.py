@@ -12,8 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warmstart._checkpoints.entries import MAX_ENTRIES, MAX_MEMBERS, Content, Entry, listed, mapped
-from warmstart._checkpoints.token_maps import (
+from warmstart._checkpoints.entries.model import (
+    MAX_ENTRIES,
+    MAX_MEMBERS,
+    Content,
+    Entry,
+    listed,
+    mapped,
+)
+from warmstart._checkpoints.entries.token_maps import (
     NewItems,
     NotRewritable,
     Replacement,

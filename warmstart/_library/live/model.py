@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
+from warmstart._checkpoints.entries.torchrec import keyed_tables
 from warmstart._checkpoints.model import Checkpoint, Slot, mark_ties
 from warmstart._checkpoints.torch.modules import WEIGHTS, changed_attributes
 from warmstart._checkpoints.torch.optimizers import start_of
 from warmstart._checkpoints.torch.views import overlaps
-from warmstart._checkpoints.torchrec import keyed_tables
 from warmstart._core.arrays import Array
 from warmstart._core.errors import JobError, UnsupportedError
 from warmstart._engine.steps import RemapStep

@@ -16,7 +16,8 @@ from warmstart._core.phrases import first_few, pasted
 from warmstart._core.tensor import Absence, Tensor
 from warmstart._core.urls import name_of
 from warmstart._job.binding import Binding
-from warmstart._job.model import InitOptions, Job
+from warmstart._job.model import Job
+from warmstart._job.tensor_keys import InitOptions
 from warmstart._optimizer_state.names import find_clues
 from warmstart._optimizer_state.roles import ACCUMULATORS, AVERAGES, role_word
 from warmstart._planner.binding import Bound

@@ -13,7 +13,7 @@ from warmstart._core.findings import notice
 from warmstart._core.tensor import Tensor
 from warmstart._fills.casting import is_real_float
 from warmstart._job.binding import stack_of
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._planner.binding import Bound
 from warmstart._planner.stacks.lanes import LaneTensor
 from warmstart._planner.stacks.sizes import offered

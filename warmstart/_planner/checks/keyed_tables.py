@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 
-from warmstart._checkpoints.torchrec import keyed_tables
+from warmstart._checkpoints.entries.torchrec import keyed_tables
 from warmstart._core.errors import StaleEntryError, UnsupportedError
 from warmstart._core.findings import doubt
 from warmstart._core.phrases import pasted

@@ -9,8 +9,8 @@ from functools import cached_property
 from itertools import chain, islice, permutations
 from typing import NamedTuple
 
-from warmstart._checkpoints.entries import ALPHABET, MAX_FIELDS, Content, Entry, Item, spread
-from warmstart._checkpoints.tensor_entries import IDF_WEIGHTS, tensor_entries
+from warmstart._checkpoints.entries.model import ALPHABET, MAX_FIELDS, Content, Entry, Item, spread
+from warmstart._checkpoints.entries.tensors import IDF_WEIGHTS, tensor_entries
 from warmstart._core.errors import (
     AmbiguousTensorError,
     LimitError,

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import product
 
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.entries.model import Entry
 from warmstart._core.errors import StaleEntryError
 from warmstart._core.findings import doubt
 from warmstart._core.phrases import first_few, pasted

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Set
 from itertools import chain
 
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.tensor_entries import entry_of_tensor
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.tensors import entry_of_tensor
 from warmstart._core.errors import StaleEntryError
 from warmstart._core.findings import doubt
 from warmstart._core.phrases import first_few, pasted

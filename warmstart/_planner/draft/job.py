@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.tensors import tensor_entries
+from warmstart._checkpoints.entries.torchrec import KeyedTable, keyed_tables
 from warmstart._checkpoints.model import Checkpoint
-from warmstart._checkpoints.tensor_entries import tensor_entries
-from warmstart._checkpoints.torchrec import KeyedTable, keyed_tables
 from warmstart._core.errors import WarmstartError
 from warmstart._core.findings import set_aside
 from warmstart._core.phrases import first_few

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.token_maps import BLOCK_ITEMS
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.token_maps import BLOCK_ITEMS
 from warmstart._planner.checks.tensor_names import module_of
 from warmstart._planner.draft.names import Name, names_of
 from warmstart._vocab.stored.entry import StoredEntry, opened

@@ -7,7 +7,7 @@ from functools import partial
 from warmstart._core.errors import RenameError, ShapeError
 from warmstart._core.phrases import first_few
 from warmstart._engine.compute import join_rows
-from warmstart._job.model import RenameRule
+from warmstart._job.tensor_keys import RenameRule
 from warmstart._optimizer_state.names import renamed_slot
 from warmstart._planner.renames.presets import NewName, preset_name
 from warmstart._planner.sources import Sources

@@ -10,7 +10,8 @@ from warmstart._core.findings import doubt
 from warmstart._core.phrases import first_few
 from warmstart._engine.filling import FillInputs
 from warmstart._job.binding import Stack
-from warmstart._job.model import InitOptions, token_bytes
+from warmstart._job.inline_tokens import token_bytes
+from warmstart._job.tensor_keys import InitOptions
 from warmstart._planner.fills import InitBuilder, Portion, are_new_tokens
 from warmstart._planner.stacks.lanes import ByLane, Lane, LaneTensor
 from warmstart._planner.vocabularies import AlignedRows

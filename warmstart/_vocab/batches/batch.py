@@ -7,7 +7,7 @@ import numpy as np
 
 from warmstart._core.arrays import Array, Ids
 from warmstart._core.phrases import printable, shortened
-from warmstart._job.model import token_bytes, token_text
+from warmstart._job.inline_tokens import token_bytes, token_text
 
 BLANK = -1
 """The length of a blank line, or of a null. An empty token has 0."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from warmstart._core.errors import VocabularyError
 from warmstart._core.row_map import MISSING, PADDING
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.batches.spill import Column, discard, fill, values_at
 from warmstart._vocab.batches.store import new_store

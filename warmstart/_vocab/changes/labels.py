@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from warmstart._core.storage import Storage
-from warmstart._job.model import VocabularySource
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.integers import Integers
 from warmstart._vocab.changes.aliases import check_table, resolve_aliases
 from warmstart._vocab.changes.lists import alias_columns, read_table

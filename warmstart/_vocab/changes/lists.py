@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from warmstart._core.errors import BlankTokenError, EmptyVocabularyError, VocabularyError
 from warmstart._core.findings import set_aside
-from warmstart._job.model import Vocabulary, VocabularySource
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.doubts import words

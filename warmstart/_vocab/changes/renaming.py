@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from warmstart._core.errors import VocabularyError
 from warmstart._core.findings import notice
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.batches.integers import Integers
 from warmstart._vocab.batches.spill import Column, values_at

@@ -4,7 +4,7 @@ import numpy as np
 
 from warmstart._core.findings import notice
 from warmstart._core.row_map import MISSING
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._vocab.batches.batch import quoted
 from warmstart._vocab.batches.integers import Integers
 from warmstart._vocab.batches.spill import Column, blocks

@@ -10,7 +10,7 @@ from warmstart._core.arrays import Ids
 from warmstart._core.errors import OutputFormatError, VocabSizeError
 from warmstart._core.findings import notice
 from warmstart._core.row_map import MISSING, PADDING
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.batches.spill import Column, blocks, discard, values_at
 from warmstart._vocab.changes.append import appended_old_ids, check_front, unseen, with_tokens

@@ -1,6 +1,6 @@
 """Which doubts are looked for, and when."""
 
-from warmstart._job.model import Vocabulary
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._vocab.doubts.fields import check_fields
 from warmstart._vocab.doubts.headers import check_ends, check_middle, check_unread
 from warmstart._vocab.doubts.ids import check_ids, check_leading_rows

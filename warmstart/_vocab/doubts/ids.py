@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from warmstart._core.findings import notice
-from warmstart._job.model import token_text
+from warmstart._job.inline_tokens import token_text
 from warmstart._vocab.batches.batch import quoted
 from warmstart._vocab.doubts import words
 from warmstart._vocab.formats.model import BY_POSITION

@@ -13,7 +13,7 @@ import regex
 from warmstart._core.arrays import Ids
 from warmstart._fills.features.attributes import COLUMN_BITS, FIRST_PAIR, Words
 from warmstart._fills.vectors import Floats
-from warmstart._job.model import token_bytes, token_text
+from warmstart._job.inline_tokens import token_bytes, token_text
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.formats.columns import Cells
 from warmstart._vocab.formats.model import Listing

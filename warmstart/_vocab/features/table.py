@@ -22,7 +22,8 @@ from warmstart._fills.features.attributes import (
     Words,
 )
 from warmstart._fills.vectors import TILE, Floats
-from warmstart._job.model import InitOptions, VocabularySource
+from warmstart._job.tensor_keys import InitOptions
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.batch import BLANK
 from warmstart._vocab.batches.spill import Partitioner, ScratchColumn, Spool, blocks, discard

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from warmstart._core.row_map import MAX_ROWS
-from warmstart._job.model import token_bytes
+from warmstart._job.inline_tokens import token_bytes
 from warmstart._vocab.doubts import words
 from warmstart._vocab.formats import columns
 from warmstart._vocab.formats.columns import INDEX, SAVED_COLUMNS, shown

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from warmstart._checkpoints.entries import MAX_MEMBERS
+from warmstart._checkpoints.entries.model import MAX_MEMBERS
 from warmstart._core.row_map import MAX_ROWS
-from warmstart._job.model import token_bytes
+from warmstart._job.inline_tokens import token_bytes
 from warmstart._vocab.batches.batch import Batch, batches_of
 from warmstart._vocab.formats.columns import INDEX
 from warmstart._vocab.formats.model import EITHER_WAY, Listing, Saving

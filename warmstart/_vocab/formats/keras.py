@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Iterator
 from functools import cache
 
+from warmstart._checkpoints.entries.token_maps import NotRewritable
+from warmstart._checkpoints.files.zip_archive import ZIP_MAGIC
 from warmstart._checkpoints.keras.archive import KerasArchive
 from warmstart._checkpoints.keras.hdf5 import scan
 from warmstart._checkpoints.keras.layers import ModelConfig
 from warmstart._checkpoints.keras.lookups import Lookup, find_lookups, parsing_memory
-from warmstart._checkpoints.token_maps import NotRewritable
-from warmstart._checkpoints.zip_archive import ZIP_MAGIC
 from warmstart._core.phrases import first_few, suggest
-from warmstart._job.model import token_bytes
+from warmstart._job.inline_tokens import token_bytes
 from warmstart._storage.reading import read_bytes
 from warmstart._vocab.batches.batch import Batch, batches_of
 from warmstart._vocab.formats.model import Listing

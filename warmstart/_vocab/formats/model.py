@@ -25,7 +25,7 @@ from typing import Any, Literal
 
 from zlib_ng import gzip_ng, zlib_ng
 
-from warmstart._checkpoints.token_maps import Reserved
+from warmstart._checkpoints.entries.token_maps import Reserved
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import OutputFormatError, VocabularyError
 from warmstart._core.findings import doubt
@@ -34,7 +34,8 @@ from warmstart._core.row_map import MAX_ROWS
 from warmstart._core.sizes import KIB, MIB
 from warmstart._core.storage import FileInfo
 from warmstart._core.urls import is_remote
-from warmstart._job.model import VocabularySource, token_bytes
+from warmstart._job.inline_tokens import token_bytes
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._storage.reading import open_reader, read_bytes, stat
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.batches.spill import Column, Spool

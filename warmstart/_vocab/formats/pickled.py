@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 
-from warmstart._checkpoints.entries import Entry
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.tensors import entry_of_tensor
+from warmstart._checkpoints.entries.token_maps import about
+from warmstart._checkpoints.files.zip_archive import ZIP_MAGIC
 from warmstart._checkpoints.pickles.cost import memory_for
 from warmstart._checkpoints.pickles.reader import read_pickle
 from warmstart._checkpoints.registry import checkpoint_memory, read_checkpoint
-from warmstart._checkpoints.tensor_entries import entry_of_tensor
-from warmstart._checkpoints.token_maps import about
 from warmstart._checkpoints.torch.entries import entries_in, named_values
 from warmstart._checkpoints.torch.tree import Tree
-from warmstart._checkpoints.zip_archive import ZIP_MAGIC
 from warmstart._core.errors import CorruptCheckpointError
 from warmstart._core.urls import name_of
 from warmstart._storage.reading import read_bytes

@@ -9,7 +9,7 @@ from typing import Literal
 from warmstart._core.sizes import MIB
 from warmstart._core.storage import Storage
 from warmstart._core.urls import name_of
-from warmstart._job.model import VocabularySource
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.formats.encoding import checked_text
 from warmstart._vocab.formats.model import Listing

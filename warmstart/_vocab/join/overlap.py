@@ -2,8 +2,8 @@
 
 from warmstart._core.errors import DroppedError, OverlapError
 from warmstart._core.findings import notice
-from warmstart._job.model import Vocabulary
 from warmstart._job.report import VocabularyReport
+from warmstart._job.vocabulary_keys import Vocabulary
 from warmstart._vocab.batches.batch import escaped, quoted
 from warmstart._vocab.join.hashed import Matches
 from warmstart._vocab.sides.side import Side

@@ -8,7 +8,7 @@ from warmstart._core.errors import WarmstartError
 from warmstart._core.findings import Findings, set_aside
 from warmstart._core.sizes import MIB
 from warmstart._core.storage import FileInfo, Storage
-from warmstart._job.model import Vocabulary, VocabularySource
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.formats.model import READING_SHARE
 from warmstart._vocab.sides.token_list import TokenList, read_token_list

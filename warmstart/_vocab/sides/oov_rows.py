@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain, takewhile
 
-from warmstart._checkpoints.token_maps import Reserved
-from warmstart._job.model import token_text
+from warmstart._checkpoints.entries.token_maps import Reserved
+from warmstart._job.inline_tokens import token_text
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.formats.model import Listing
 

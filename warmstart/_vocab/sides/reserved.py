@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from warmstart._core.errors import EmptyVocabularyError, LimitError, VocabSizeError, VocabularyError
 from warmstart._core.findings import notice
 from warmstart._job.binding import AXIS_KEYS
-from warmstart._job.model import VocabularySource, token_bytes
+from warmstart._job.inline_tokens import token_bytes
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.batch import quoted
 from warmstart._vocab.doubts.headers import KEYS, suspect_lines
 from warmstart._vocab.formats.text import check_token_size

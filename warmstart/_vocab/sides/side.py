@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from warmstart._job.model import VocabularySource
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches import records as recs
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.batches.integer_batch import IntegerType

@@ -11,7 +11,8 @@ import numpy as np
 
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import BlankTokenError, EmptyVocabularyError, WindowError
-from warmstart._job.model import VocabularySource, token_bytes
+from warmstart._job.inline_tokens import token_bytes
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.batch import BLANK, Batch, batches_of
 from warmstart._vocab.batches.integer_batch import IntegerBatch
 from warmstart._vocab.batches.records import bytes_of_records, census_of

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from warmstart._checkpoints.token_maps import Replacement, about, exactly
-from warmstart._checkpoints.torchrec import EMPTY, SortedTable
+from warmstart._checkpoints.entries.token_maps import Replacement, about, exactly
+from warmstart._checkpoints.entries.torchrec import EMPTY, SortedTable
 from warmstart._core.arrays import Ids
 from warmstart._core.errors import JobError, VocabularyError
 from warmstart._core.findings import notice
-from warmstart._job.model import Vocabulary, VocabularySource
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._vocab.align import align_vocabulary
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.batch import Batch

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from warmstart._checkpoints.token_maps import BLOCK_ITEMS, Column, NotRewritable, TokenMap
+from warmstart._checkpoints.entries.token_maps import BLOCK_ITEMS, Column, NotRewritable, TokenMap
 from warmstart._vocab.stored.values import rows_of
 
 KEYS, VALUES = 0, 1

@@ -7,8 +7,8 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from warmstart._checkpoints.entries import Entry
-from warmstart._checkpoints.token_maps import (
+from warmstart._checkpoints.entries.model import Entry
+from warmstart._checkpoints.entries.token_maps import (
     NewItems,
     NotRewritable,
     Reserved,
@@ -18,7 +18,8 @@ from warmstart._checkpoints.token_maps import (
 )
 from warmstart._core.errors import UnsupportedError, VocabularyError
 from warmstart._core.findings import doubt, set_aside
-from warmstart._job.model import VocabularySource, token_bytes
+from warmstart._job.inline_tokens import token_bytes
+from warmstart._job.vocabulary_keys import VocabularySource
 from warmstart._vocab.batches.batch import Batch, quoted
 from warmstart._vocab.batches.workspace import Workspace
 from warmstart._vocab.formats.model import Listing

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from warmstart._checkpoints.token_maps import NotRewritable, Values
+from warmstart._checkpoints.entries.token_maps import NotRewritable, Values
 from warmstart._core.arrays import Ids
 from warmstart._core.row_map import MAX_ROWS
-from warmstart._job.model import token_bytes, token_text
+from warmstart._job.inline_tokens import token_bytes, token_text
 from warmstart._vocab.batches.batch import Batch, quoted
 
 _SPECIAL_WORD = rb"(pad(ding)?|unk(nown)?|oov|mask|null|none|[bes]os|cls|sep|start|end|blank|/?s)"

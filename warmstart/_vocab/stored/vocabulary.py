@@ -12,10 +12,11 @@ from itertools import takewhile
 
 import numpy as np
 
-from warmstart._checkpoints.token_maps import NewItems, NotRewritable, Replacement, about
+from warmstart._checkpoints.entries.token_maps import NewItems, NotRewritable, Replacement, about
 from warmstart._core.errors import VocabularyError
 from warmstart._core.findings import doubt, notice
-from warmstart._job.model import Vocabulary, VocabularySource, token_bytes, token_text
+from warmstart._job.inline_tokens import token_bytes, token_text
+from warmstart._job.vocabulary_keys import Vocabulary, VocabularySource
 from warmstart._vocab.align import align_vocabulary
 from warmstart._vocab.aligned import Aligned
 from warmstart._vocab.batches.batch import Batch, batches_of

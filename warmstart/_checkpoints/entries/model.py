@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from warmstart._checkpoints.token_maps import Replacement, TokenMap
+from warmstart._checkpoints.entries.token_maps import Replacement, TokenMap
 from warmstart._core.boxes import Shape
 from warmstart._core.memory import require_memory
 from warmstart._core.sizes import MIB

@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from warmstart._checkpoints.entries import Entry, json_entry
-from warmstart._checkpoints.model import OutputRequest
-from warmstart._checkpoints.token_maps import (
+from warmstart._checkpoints.entries.model import Entry, json_entry
+from warmstart._checkpoints.entries.token_maps import (
     NewItems,
     NotRewritable,
     Replacement,
     TokenMap,
     column_of,
 )
+from warmstart._checkpoints.model import OutputRequest
 from warmstart._core.memory import require_memory
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.refusals import damaged
 from warmstart._core.errors import WarmstartError
 from warmstart._core.sizes import KIB, MIB

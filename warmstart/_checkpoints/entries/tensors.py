@@ -9,8 +9,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from warmstart._checkpoints.entries import Content, Entry, Item
-from warmstart._checkpoints.token_maps import (
+from warmstart._checkpoints.entries.model import Content, Entry, Item
+from warmstart._checkpoints.entries.token_maps import (
     Column,
     NewItems,
     NotRewritable,

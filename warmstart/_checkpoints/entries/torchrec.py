@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from warmstart._checkpoints.token_maps import NotRewritable
+from warmstart._checkpoints.entries.token_maps import NotRewritable
 from warmstart._core.arrays import Array, Ids
 from warmstart._core.row_map import RowMap
 from warmstart._core.tensor import ArrayTensor, Tensor

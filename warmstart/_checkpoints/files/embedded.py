@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
-from warmstart._checkpoints.file_range import FileRange
+from warmstart._checkpoints.files.file_range import FileRange
 from warmstart._checkpoints.refusals import damaged
 from warmstart._core.arrays import Array, Ids
 from warmstart._core.boxes import Box, contiguous_shape

@@ -1,0 +1,1 @@
+"""A checkpoint's values beside its tensors, and how those that hold tokens are rewritten."""
