@@ -50,3 +50,14 @@ def test_zarr_attributes(tmp_path, old, new):
     saved = zarr.open_group(tmp_path / "out.zarr")
     assert {key: saved.attrs[key] for key in values(new)} == values(new)
     assert saved["table"][:, 0].tolist() == MOVED
+
+
+def test_a_size_inside_a_config_is_doubted_and_rewritten(tmp_path):
+    source, output = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    config = {"model": {"vocab_size": 4, "num_layers": 4}}
+    save_file({"table": TABLE}, source, {"config": json.dumps(config), "itos": json.dumps(OLD)})
+    follow_the_refusal(source, output, OLD, NEW)
+    with safe_open(output, "np") as saved:
+        assert json.loads(saved.metadata()["config"]) == {
+            "model": {"vocab_size": 5, "num_layers": 4}
+        }

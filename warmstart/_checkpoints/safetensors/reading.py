@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from warmstart._checkpoints.entries.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.json_maps import with_settings
 from warmstart._checkpoints.entries.model import Entry
 from warmstart._checkpoints.files.json_index import parse_object
 from warmstart._checkpoints.model import Checkpoint, Probe
@@ -156,7 +156,7 @@ def _checkpoint(url: str, extras: SafetensorsExtras, inputs: Sequence[str]) -> C
 
 def _entries(extras: SafetensorsExtras) -> dict[str, Entry]:
     pairs = (pair for part in extras.shards.values() for pair in (part.metadata or {}).items())
-    return {entry_name(key): rewritable_entry(text) for key, text in pairs}
+    return {n: e for key, text in pairs for n, e in with_settings(entry_name(key), text).items()}
 
 
 def entry_name(key: str) -> str:

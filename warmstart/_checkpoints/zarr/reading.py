@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from warmstart._checkpoints.dtypes import NUMERIC_TYPES, dtype_named
-from warmstart._checkpoints.entries.json_maps import rewritable_entry
+from warmstart._checkpoints.entries.json_maps import with_settings
 from warmstart._checkpoints.entries.model import Entry
 from warmstart._checkpoints.files.json_index import are_sizes, parse_object
 from warmstart._checkpoints.files.stored import is_possible
@@ -102,10 +102,11 @@ def read(probe: Probe) -> Checkpoint:
     losses = ["the zarr attributes"] if described else []
     # What is lost counts as an entry too, so that `exclude` can name it.
     entries = dict.fromkeys(lost, Entry()) | {
-        entry_name(owner, key): rewritable_entry(value)
+        name: entry
         for owner, node in (*groups.items(), *arrays.items())
         for key, value in node.attributes.items()
         if key != V2_DIMENSIONS
+        for name, entry in with_settings(entry_name(owner, key), value).items()
     }
     return Checkpoint(url, "zarr", tensors, [url], extras, losses, entries=entries.copy, lost=lost)
 
