@@ -157,7 +157,8 @@ def test_a_worker_paused_past_its_lease_publishes_nothing(new_database, tmp_path
     table, database = Table(tmp_path / "table"), new_database()
     output = table.folder / "new.npy"
     with (
-        Worker(tmp_path, database, env=open_to_faults(tmp_path)) as paused,
+        # A process of its own that hangs must be replaced before this test gives up.
+        Worker(tmp_path, database, "--stall-timeout=60", env=open_to_faults(tmp_path)) as paused,
         Server(tmp_path, database, "--workers=0") as server,
     ):
         submit = partial(server.client.submit, table.job(overwrite=True))
