@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from warmstart._checkpoints.entries.model import Entry
 from warmstart._checkpoints.entries.tensors import entry_of_tensor
@@ -95,14 +96,19 @@ class Stored:
             found.setdefault(_place(named), named)
         return list(found.values())
 
+    @cached_property
+    def _keyed_tables(self) -> list[tuple[Home, KeyedTable]]:
+        return [
+            (Home(source, table.keys), table)
+            for source in self._sources.all
+            for table in keyed_tables(source.checkpoint.tensors)
+        ]
+
     def _named(self, name: str) -> _Named | None:
         sources = self._sources
-        for source in sources.all:
-            for table in keyed_tables(source.checkpoint.tensors):
-                if name in (table.name, table.keys):
-                    return _Named(
-                        name, Home(source, table.keys), Entry(tensors=table.buffers), table
-                    )
+        for home, table in self._keyed_tables:
+            if name in (table.name, table.keys):
+                return _Named(name, home, Entry(tensors=table.buffers), table)
         if name in sources.entries:
             return _Named(name, *sources.entries[name])
         for source, own in filter(None, map(sources.homes.get, (name, f"{name}-keys"))):
@@ -231,8 +237,9 @@ def _vocabulary(
         spec = spec.model_copy(
             update={"new": spec.new.model_copy(update={"num_rows": spec.num_rows})}
         )
-    for named in (named for named in found if named.table):
-        if len(found) > 1 or named.table is None:
+    named = next((named for named in found if named.table), found[0])
+    if named.table:
+        if len(found) > 1:
             raise JobError(
                 f"The module {named.name!r} must be alone in `stored_in`. Remove the others."
             )

@@ -20,6 +20,8 @@ Values = list[Any]
 """Text, bytes, integers, floats or None. Anything else is no token."""
 Column = Callable[[int, int], Values]
 """Reads the values from one position up to another."""
+OOV_TOKENS = ("[UNK]", "-1")
+"""What Keras calls an OOV row by default: of text, and of integers."""
 BLOCK_ITEMS = 1 << 13
 _TEXT_BYTES = 64
 

@@ -104,6 +104,12 @@ class ModelConfig:
         return "/".join(layer.names) if any(rivals) and layer.names else layer.name
 
 
+def unwrapped(value: object) -> object:
+    """Keras wraps bytes, tuples, arrays and tensors as `{class_name, config: {value}}`."""
+    config = value.get("config") if isinstance(value, dict) else None
+    return config.get("value") if isinstance(config, dict) else value
+
+
 def _steps(members: list[Any]) -> Iterator[tuple[object, str]]:
     counts: Counter[str] = Counter()
     for member in (member for member in members if isinstance(member, dict)):

@@ -12,15 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from warmstart._checkpoints.entries.token_maps import NewItems, NotRewritable, Reserved, exactly
+from warmstart._checkpoints.entries.token_maps import (
+    OOV_TOKENS,
+    NewItems,
+    NotRewritable,
+    Reserved,
+    exactly,
+)
 from warmstart._checkpoints.keras.archive import ASSETS, CONFIG, CONFIG_GROWTH, KerasArchive
-from warmstart._checkpoints.keras.layers import Layer, ModelConfig
+from warmstart._checkpoints.keras.layers import Layer, ModelConfig, unwrapped
 from warmstart._core.memory import require_memory
 
 _ASSET = re.compile(rf"{ASSETS}(?:(.+)/)?vocabulary\.txt")
 INNER_LOOKUP = "/_lookup_layer"
 """Where TextVectorization saves its tokens a second time."""
-_DEFAULT_OOV = ("[UNK]", "-1")
 _TEXT_GROWTH = 8
 _TOKEN_BYTES = 80
 _PURPOSE = "to rewrite a lookup layer"
@@ -89,7 +94,7 @@ class Lookup:
         return reserved if config or count else None, tokens
 
     def _listed(self, as_utf8: Callable[[bytes], bytes], limit: int | None = None) -> list[Any]:
-        given = _unwrapped(self.layer.config.get("vocabulary"))
+        given = unwrapped(self.layer.config.get("vocabulary"))
         if isinstance(given, list):
             return list(map(_token, islice(given, limit)))
         if given is not None or not (saved := self._saved(self._assets)):
@@ -110,7 +115,7 @@ class Lookup:
         """The mask token if it has a row, the OOV token, and its number of rows if stated."""
         config = self.layer.config
         if not config:
-            places = (at for at, token in enumerate(tokens[:2]) if token in _DEFAULT_OOV)
+            places = (at for at, token in enumerate(tokens[:2]) if token in OOV_TOKENS)
             return next(((tokens[:at], tokens[at], None) for at in places), ([], "", 0))
         mask = config.get("mask_token", "")  # TextVectorization states none of these three.
         oov, count = config.get("oov_token"), config.get("num_oov_indices", 1)
@@ -118,7 +123,7 @@ class Lookup:
             raise NotRewritable(f"states {count!r:.20} OOV rows.")
         has_mask = mask is not None and config.get("output_mode") == "int"
         masks = [str(_token(mask))] if has_mask else []
-        return masks, _DEFAULT_OOV[0] if oov is None else str(_token(oov)), count
+        return masks, OOV_TOKENS[0] if oov is None else str(_token(oov)), count
 
     def rewritten(self, items: NewItems) -> NewTokens:
         config = self.layer.config
@@ -171,14 +176,8 @@ def _integers(tokens: list[str]) -> list[int]:
     return list(exactly(list(map(int, tokens)), np.dtype(np.int64)).tolist())
 
 
-def _unwrapped(value: object) -> object:
-    """Keras wraps bytes, tuples, arrays and tensors as `{class_name, config: {value}}`."""
-    config = value.get("config") if isinstance(value, dict) else None
-    return config.get("value") if isinstance(config, dict) else value
-
-
 def _token(value: object) -> object:
-    token = _unwrapped(value)
+    token = unwrapped(value)
     if type(token) not in (str, int):
         raise NotRewritable(f"has the token {value!r:.60}, which is neither text nor an integer.")
     return token

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
-from warmstart._checkpoints.keras.layers import Layer, ModelConfig
+from warmstart._checkpoints.keras.layers import Layer, ModelConfig, unwrapped
 from warmstart._checkpoints.keras.values import forget_first_values
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import StaleEntryError
@@ -55,7 +55,7 @@ def _numbers(config: dict[str, Any]) -> Iterator[tuple[str, Any, str | int]]:
         if type(value) is int:
             yield key, config, key
         elif isinstance(value, dict) and value.get("class_name") == "__tuple__":
-            value = value.get("config", {}).get("value")
+            value = unwrapped(value)
         if isinstance(value, list) and len(value) <= 8:
             yield from ((f"{key}.{at}", value, at) for at, n in enumerate(value) if type(n) is int)
         elif isinstance(value, dict) and "class_name" not in value and len(value) <= _MAX_FEATURES:

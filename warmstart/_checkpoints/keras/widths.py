@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from warmstart._checkpoints.keras.layers import Layer, ModelConfig
+from warmstart._checkpoints.keras.layers import Layer, ModelConfig, unwrapped
 from warmstart._checkpoints.keras.sizes import stated_width
 from warmstart._core.boxes import Shape
 from warmstart._core.errors import OutputFormatError
@@ -102,8 +102,7 @@ class Widths:
 
 
 def _reshape(layer: Layer, old: int, new: int) -> None:
-    target = layer.config.get("target_shape")
-    target = target.get("config", {}).get("value") if isinstance(target, dict) else target
+    target = unwrapped(layer.config.get("target_shape"))
     if isinstance(target, list) and target.count(old) == 1:
         target[target.index(old)] = new
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import chain, takewhile
 
-from warmstart._checkpoints.entries.token_maps import Reserved
+from warmstart._checkpoints.entries.token_maps import OOV_TOKENS, Reserved
 from warmstart._job.inline_tokens import token_text
 from warmstart._vocab.batches.batch import Batch
 from warmstart._vocab.formats.model import Listing
 
-_OOV_TOKENS = (b"[UNK]", b"-1")
+_OOV_TOKENS = [token.encode() for token in OOV_TOKENS]
 
 
 def without_oov_rows(listing: Listing, batches: Iterator[Batch]) -> Iterator[Batch]:
